@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import os
 import re
 import signal
 import sys
@@ -14,7 +15,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from .harness import runner
-from .model import spec
+from .judging import causes
+from .model import slices, spec
 from .model.machine import Machine
 from .model.report import Mode, Report
 
@@ -50,7 +52,19 @@ def _run(options: argparse.Namespace, machine: Machine) -> Report:
             raise spec.UsageError("--deadline must be a positive number of seconds.")
         image = replace(image, deadlines=dict.fromkeys(image.deadlines, options.deadline))
     mode = _detect(machine) if options.mode == "auto" else options.mode
+    if mode == "hardware":
+        image = replace(image, accelerator=_accelerator(options, image, machine))
     return runner.run(replace(image, peers=_peers(options, image, mode)), mode, machine, options.only)
+
+
+def _accelerator(options: argparse.Namespace, image: spec.Spec, machine: Machine) -> spec.Accelerator:
+    """The slice that the machine declares stands in for the target's, but not for one that was asked for."""
+    expected, declared = image.accelerator, slices.declared(image.known, machine, os.environ)
+    if declared is None or (options.accelerator and declared.name != expected.name):
+        return expected
+    if declared.name != expected.name:
+        print(f"This machine is a {declared.name}, not a {expected.name}: expecting that.", file=sys.stderr)
+    return declared
 
 
 def _peers(options: argparse.Namespace, image: spec.Spec, mode: Mode) -> spec.Peers | None:
@@ -68,7 +82,7 @@ def _detect(machine: Machine) -> Mode:
     if machine.has_tpu():
         return "hardware"
     if machine.chips():
-        print("This machine has a TPU, but its device nodes are not visible: simulating.", file=sys.stderr)
+        print(f"This machine has a TPU. {causes.NO_NODES} Simulating.", file=sys.stderr)
     return "simulated"
 
 
@@ -83,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     beside = Path(__file__).parents[1] / "image.json"
     add("--json", action="store_true", help="print the report as one JSON object")
     add("--spec", type=Path, default=beside, metavar="FILE", help="the image's spec (default: its own)")
-    add("--accelerator", metavar="TYPE", help="the accelerator to expect (default: the target's)")
+    add("--accelerator", metavar="TYPE", help="default: the one that the machine declares, or the target's")
     modes = ("auto", "simulated", "hardware")
     add("--mode", choices=modes, default="auto", help="auto uses a TPU when one is visible")
     add("--only", action="append", default=[], metavar="PATTERN", help="run matching checks; repeatable")

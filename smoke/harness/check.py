@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +19,7 @@ from . import environment, probing
 
 # jax gives up on its workers by itself, and needs these seconds past the deadline to say so.
 _LAST_WORDS = 20
+_BUSY_PAUSES = (2, 8)
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,16 @@ class Trial:
 
     def probe(self, name: str, /, **arguments: Any) -> Evidence:
         """Return what the probe measured, or end the check with the reason that it couldn't."""
+        # The driver may take seconds to free the chips after a process has ended, our last probe included.
+        # Workers that have met can't try again one by one.
+        pauses = () if self.check.deadline == "join" else _BUSY_PAUSES
+        for pause in pauses:
+            with contextlib.suppress(Busy):
+                return self._probe_once(name, arguments)
+            time.sleep(pause)
+        return self._probe_once(name, arguments)
+
+    def _probe_once(self, name: str, arguments: dict[str, Any]) -> Evidence:
         env = self._environment()
         deadlines = self.spec.deadlines
         if self.check.deadline == "compile":
@@ -110,7 +123,7 @@ class Trial:
             )
         # Without these libtpu can only fail, and may first wait minutes for a metadata server.
         if not self.machine.nodes():
-            raise NotPassed("No TPU device node is visible; a container needs --privileged or --device.")
+            raise NotPassed(causes.NO_NODES)
         if self.spec.runtimes.get(framework, "") is None and not os.environ.get("TPU_LIBRARY_PATH"):
             raise NotPassed(f"This image lacks the libtpu for {framework}, so it cannot use the TPU.")
         judge.chips(self.machine.chips(), self.spec.accelerator)
@@ -123,5 +136,10 @@ class Trial:
         # An exception says why the probe failed, and a log line beside it may be mere noise.
         if cause := causes.busy(error or everything, outcome.exit.pid, self.machine.holders()):
             raise Busy(cause, "skipped", **evidence)
-        if cause := causes.misconfigured(everything, env):
+        if cause := causes.misconfigured(f"{outcome.notes.get('traceback', '')}\n{everything}", env):
             raise NotPassed(cause, failure.status if failure else "failed", **evidence)
+        is_starting = outcome.notes.get("doing", "").endswith("'s runtime")
+        # With jax on a slice, the workers have met in an earlier check, so none of them is missing.
+        have_met = self.spec.peers and self.spec.holds("jax")
+        if failure and failure.status == "hung" and is_starting and not have_met:
+            raise causes.never_started(failure, self.spec.peers, outcome.deadline)

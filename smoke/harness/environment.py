@@ -43,7 +43,8 @@ def simulated(base: Mapping[str, str], accelerator: Accelerator, devices: int = 
         "TPU_LOAD_LIBRARY": "0",
         "TPU_SKIP_MDS_QUERY": "1",
         # Importing torch_xla with a chip on the PCI bus looks the type up, even for PJRT_DEVICE=CPU.
-        "TPU_ACCELERATOR_TYPE": accelerator.name,
+        # Before 2.9 it can't parse a name like tpu7x-8.
+        "TPU_ACCELERATOR_TYPE": accelerator.name if accelerator.name.startswith("v") else "v4-8",
     }
 
 
@@ -53,6 +54,7 @@ def compiling(base: Mapping[str, str], accelerator: Accelerator, devices: int) -
     del env["TPU_LOAD_LIBRARY"]
     return {
         **env,
+        "TPU_ACCELERATOR_TYPE": accelerator.name,
         # Otherwise libtpu takes /tmp/libtpu_lockfile, which a job holds or will need.
         "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
         # Logs go to the probe's own folder. In /tmp/tpu_logs, libtpu would repoint a job's links to its
@@ -71,6 +73,9 @@ def compiling(base: Mapping[str, str], accelerator: Accelerator, devices: int) -
 def hardware(base: Mapping[str, str]) -> dict[str, str]:
     """The machine's own topology variables, with both frameworks told to insist on the TPU."""
     inherited = {name: value for name, value in base.items() if name not in _OVERRIDES}
+    if base.get("MEGASCALE_NUM_SLICES", "1") != "1":
+        # The checks count the devices of one slice, so each of several slices runs them by itself.
+        inherited = {name: value for name, value in inherited.items() if not name.startswith("MEGASCALE_")}
     return {**inherited, "JAX_PLATFORMS": "tpu,cpu", "PJRT_DEVICE": "TPU"}
 
 

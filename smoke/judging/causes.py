@@ -13,6 +13,11 @@ _NODE_BUSY = re.compile(r"open\((/dev/(?:accel|vfio/)\d+)\): Device or resource 
 _NODE_REFUSED = re.compile(r"open\((/dev/(?:accel|vfio/)\d+)\): Operation not permitted")
 _TIMED_OUT = re.compile(r"DEADLINE_EXCEEDED|Deadline Exceeded|Barrier timed out")
 _TOO_FEW_ADDRESSES = re.compile(r"Expected \d+ worker addresses, got 1\b")
+_BARE_HOST_NAMES = re.compile(r"worker\.split\(':'\)\[2\].*IndexError", re.DOTALL)
+NO_NODES = (
+    "No TPU device node is visible: a container needs --privileged or --device, "
+    "and a VM the runtime version for its chip."
+)
 
 
 def busy(text: str, own_pid: int, holders: Sequence[int]) -> str | None:
@@ -44,10 +49,25 @@ def not_joined(failure: NotPassed, peers: Peers, seconds: float) -> NotPassed:
     return found
 
 
+def never_started(failure: NotPassed, peers: Peers | None, seconds: float) -> NotPassed:
+    """libtpu waits silently for every host of its slice, also where no variable speaks of one."""
+    if peers:
+        found = absent_workers(peers, seconds)
+        found.evidence.update(failure.evidence)
+        return found
+    hint = "If this is one host of a slice, name that with --accelerator, and start on all hosts at once."
+    return NotPassed(f"{failure} {hint}", failure.status, **failure.evidence)
+
+
 def misconfigured(text: str, env: Mapping[str, str]) -> str | None:
     """A sentence if the machine's set-up, and not the image, explains the failure."""
     if env.get("TPU_PROCESS_ADDRESSES") == "local" and _TOO_FEW_ADDRESSES.search(text):
         return "TPU_PROCESS_ADDRESSES=local gives xmp.spawn one address for all its workers; unset it."
+    if _BARE_HOST_NAMES.search(text):
+        return (
+            "This VM's worker-network-endpoints are bare host names, which the framework can't read. Set "
+            "TPU_SKIP_MDS_QUERY=1 and describe the slice in variables; `tpuenv doctor` lists them."
+        )
     if refused := _NODE_REFUSED.search(text):
         return (
             f"Opening {refused[1]} is not permitted: either the container lacks --privileged, "

@@ -57,6 +57,8 @@ class Spec:
     peers: Peers | None = None
     #: The paths of the target's own pytest files.
     tests: tuple[str, ...] = ()
+    #: Every accelerator of the spec's table.
+    known: tuple[Accelerator, ...] = ()
 
     def holds(self, *distributions: str) -> bool:
         return all(normalise(name) in self.packages for name in distributions)
@@ -98,6 +100,7 @@ def parse(data: object, accelerator: str | None = None) -> Spec:
         checks=_names(data, "checks", []),
         tests=_names(data, "tests", []),
         deadlines=deadlines,
+        known=tuple(accelerator_from(*item) for item in rows.items()),
         releases={key: _release(entry) for key, entry in runtimes.items()},
     )
 

@@ -69,6 +69,31 @@ def test_another_chip_than_the_targets_is_what_gets_certified(v4):
     assert certified(Scripted(ON_TPU), "colab", tpu=v4).predicate.accelerator == "v4-8"
 
 
+def test_a_host_of_a_slice_certifies_the_slice(v4, monkeypatch):
+    monkeypatch.setenv("TPU_ACCELERATOR_TYPE", "v4-32")
+    assert certified(engine := Scripted(ON_TPU), tpu=v4).predicate.accelerator == "v4-32"
+    assert "--accelerator=v4-32" in engine.container.command
+    assert not certified(Scripted(), tpu=v4, accelerator="v4-8").predicate.on_hardware
+
+
+def test_absent_hosts_give_no_certificate_unless_the_image_failed_too(v4):
+    absent = check("failed", "hardware", "multi-host:jax") | {"evidence": {"missing": []}}
+    with pytest.raises(OutsideError, match="Not all 4 hosts of this v4-32"):
+        certified(Scripted([check(), absent], 1), tpu=v4, accelerator="v4-32")
+    assert certified(Scripted([check("failed"), absent], 1), tpu=v4, accelerator="v4-32").level == "failed"
+
+
+def test_an_older_suite_that_lacks_the_slice_has_not_failed(v4):
+    refusal = {"error": "Cannot use the spec: it has no accelerator 'v4-64', only v4-8."}
+    with pytest.raises(InputError, match="too old to know v4-64"):
+        certified(Scripted([], 2, refusal), tpu=v4, accelerator="v4-64")
+
+
+def test_a_chip_with_no_type_is_refused_and_not_simulated(tmp_path):
+    with pytest.raises(InputError, match="4 tpu8t chips are no known accelerator"):
+        certified(tpu=machine.detect(record(tmp_path, "tpu8t")))
+
+
 def test_a_busy_or_unreachable_tpu_gives_no_certificate(v4):
     with pytest.raises(OutsideError, match="in use"):
         certified(Scripted(status=3, report={"busy": True}), tpu=v4)

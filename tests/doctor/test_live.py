@@ -1,4 +1,5 @@
 import os
+import shutil
 import venv
 
 import pytest
@@ -7,6 +8,7 @@ from fixtures.world import tpuenv
 
 from tpuenv._tools.doctor import interpreter, live
 from tpuenv._tools.doctor.diagnosis import diagnose
+from tpuenv._tools.doctor.report import Report
 
 
 class Machine:
@@ -93,6 +95,45 @@ def test_chips_with_no_nodes_and_a_runtime_with_no_library(vm):
     assert [found.kind for found in vm.findings()][:2] == ["missing-libtpu", "no-tpu-access"]
     (vm.site / "libtpu-0.dist-info/METADATA").unlink()
     assert "No libtpu is installed" in " ".join(found.cause for found in vm.findings())
+
+
+def test_a_vm_with_only_the_control_node_has_the_wrong_runtime_version(vm):
+    shutil.rmtree(vm.root)
+    (record(vm.root, "v6e-1") / "dev/vfio/0").unlink()
+    first, *_ = vm.findings()
+    assert first.kind == "wrong-vm-runtime" and first.fix.endswith("v6e-1 --version=v2-alpha-tpuv6e")
+
+
+def test_a_chip_with_no_type_is_named(vm):
+    shutil.rmtree(vm.root)
+    record(vm.root, "tpu8i")
+    assert [found.evidence for found in vm.findings()] == [("The PCI bus has 4 tpu8i chips.",)]
+
+
+def test_torch_xla_needs_the_type_where_it_may_not_ask_for_it(vm):
+    def causes(**environ):
+        return " ".join(found.cause for found in vm.findings(TPU_SKIP_MDS_QUERY="1", **environ))
+
+    vm.install("torch_xla", "2.8.1")
+    assert "gives the type" in causes() and "gives the type" not in causes(TPU_ACCELERATOR_TYPE="v4-8")
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "said"),
+    [
+        (
+            "names = [worker.split(':')[2] for worker in workers]",
+            "IndexError: out of range",
+            "bare host names",
+        ),
+        ("match = re.match(r'^v', env[xenv.ACCELERATOR_TYPE])", "TypeError: expected string", "is not set"),
+    ],
+)
+def test_a_traceback_from_reading_the_machines_description(source, error, said):
+    report = Report()
+    report.read(f'  File "/x/site-packages/torch_xla/_internal/tpu.py", line 1, in f\n    {source}\n{error}')
+    first, *_ = diagnose(report)
+    assert said in first.cause and "TPU_ACCELERATOR_TYPE=" in first.fix
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 import pytest
 
 BUSY = "RuntimeError('ABORTED: The TPU is already in use by process with pid 176028.')"
+# As a sitecustomize, this shortens the suite's waits for a busy TPU.
+NO_PAUSES = "import time\nsleep = time.sleep\ntime.sleep = lambda seconds: sleep(min(seconds, 0.01))"
 
 
 def test_ways_for_an_import_to_go_wrong(image):
@@ -125,6 +127,7 @@ def test_falling_back_to_the_cpu_fails(image, host):
 
 @pytest.mark.parametrize("fault", [f"def devices(): raise {BUSY}", f"PLATFORM = 'cpu'\nprint({BUSY})"])
 def test_busy_tpu(image, host, fault):
+    image.site.write("sitecustomize.py", NO_PAUSES)
     host.add_v4()
     image.install_jax(fault)
     image.install_torch_xla()
@@ -132,6 +135,40 @@ def test_busy_tpu(image, host, fault):
     assert (run.code, run.report["busy"]) == (3, True)
     assert run.statuses == {"topology:jax": "skipped", "topology:torch_xla": "skipped"}
     assert "process 176028" in run.checks["topology:jax"]["message"]
+
+
+def test_a_tpu_that_is_let_go_in_time_is_not_busy(image, host):
+    host.add_v4()
+    image.site.write("sitecustomize.py", NO_PAUSES)
+    seen = str(image.folder / "seen")
+    image.install_jax(f"if not os.path.exists({seen!r}):\n    os.mkdir({seen!r})\n    raise {BUSY}")
+    run = image.run("--only", "topology:*")
+    assert (run.code, run.statuses) == (0, {"topology:jax": "passed"})
+
+
+def test_the_slice_that_the_machine_declares_is_expected(image, host):
+    host.add_v4()
+    image.install_jax("COUNT, HOSTS = 8, 2")
+    run = image.run("--only", "multi-host:*", TPU_ACCELERATOR_TYPE="v4-16")
+    assert (run.report["accelerator"], run.statuses) == ("v4-16", {"multi-host:jax": "passed"})
+    asked = image.run("--only", "multi-host:*", "--accelerator", "v4-8", TPU_ACCELERATOR_TYPE="v4-16")
+    assert asked.report["accelerator"] == "v4-8"
+
+
+@pytest.mark.parametrize(
+    ("declared", "said"), [("v4-16", "Not all 2 workers joined"), ("", "If this is one host of a slice")]
+)
+def test_a_runtime_that_never_starts_may_be_waiting_for_other_hosts(image, host, declared, said):
+    host.add_v4()
+    image.install_torch_xla("import time\ndef use_spmd(): time.sleep(60)")
+    run = image.run("--only", "topology:*", "--deadline", "2", TPU_ACCELERATOR_TYPE=declared)
+    assert run.code == 1 and said in run.checks["topology:torch_xla"]["message"]
+
+
+def test_bare_host_names_are_named_as_the_cause(image, host):
+    host.add_v4()
+    image.install_torch_xla("def spawn(*a, worker='w0', **k): worker.split(':')[2]")
+    assert "bare host names" in image.run("--only", "spawn:*").checks["spawn:torch_xla"]["message"]
 
 
 def test_busy_words_beside_another_error_are_noise(image, host):

@@ -83,6 +83,17 @@ def test_hardware_keeps_the_topology_and_insists_on_the_tpu():
     assert env == {"TPU_WORKER_ID": "3", "JAX_PLATFORMS": "tpu,cpu", "PJRT_DEVICE": "TPU"}
 
 
+def test_each_of_several_slices_is_checked_by_itself():
+    several = {"MEGASCALE_NUM_SLICES": "2", "MEGASCALE_SLICE_ID": "1", "TPU_WORKER_ID": "3"}
+    assert environment.hardware(several) == environment.hardware({"TPU_WORKER_ID": "3"})
+
+
+def test_simulation_names_a_type_that_every_torch_xla_can_parse(spec_data):
+    newest = spec.parse(spec_data, "tpu7x-8").accelerator
+    assert environment.simulated({}, newest)["TPU_ACCELERATOR_TYPE"] == "v4-8"
+    assert environment.compiling({}, newest, 8)["TPU_ACCELERATOR_TYPE"] == "tpu7x-8"
+
+
 def test_user_without_a_name_or_home(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "getuid", lambda: 987654)
     assert environment.for_any_user({}, tmp_path) == {"HOME": str(tmp_path), "USER": "uid987654"}

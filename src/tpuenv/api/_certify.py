@@ -7,13 +7,17 @@ from typing import Literal, TextIO
 from tpuenv._ground.model import accelerators, machine
 from tpuenv._ground.model.certificate import Certificate, Check, Level, shortfall
 from tpuenv._ground.model.finding import Finding
+from tpuenv._ground.model.machine import Tpu
+from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, ui
 from tpuenv._means.engines import choice
+from tpuenv._means.engines.base import Engine, Unavailable
 from tpuenv._means.engines.client import Client
 from tpuenv._means.prefix import tree
 from tpuenv._stages.build.stage import build
 from tpuenv._stages.certify import stage
 from tpuenv._stages.certify.records import Records
+from tpuenv._stages.install import stage as install
 from tpuenv._stages.lock import freshness
 from tpuenv.api._call import AnyPath, Call, Paths, calling, check_choice, check_level, check_seconds
 from tpuenv.api._certified import Certified
@@ -36,6 +40,38 @@ class CertifyResult(Certified):
     """Whether the certificate was attached. It is None unless the image is a published one."""
     reference: str | None = None
     """The published image, by its digest."""
+    report: Path | None = None
+    """The file to send back, if one was asked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Request:
+    """The arguments of `certify`."""
+
+    target: str | None
+    prefix: AnyPath | None
+    engine: str | None
+    require: Level
+    accelerator: str | None
+    simulate: bool
+    deadline: int | None
+    output: AnyPath | None
+    attach: bool
+    sudo: bool
+    key: AnyPath | None
+    keyless: bool
+    no_tpu: bool
+    offline: bool
+    find_links: Paths
+    adapts: bool
+    """Whether the machine decides what is left open: the target, and whether there is an image."""
+
+    def copy(self, call: Call) -> Path | None:
+        return None if self.output is None else call.path(self.output)
+
+    def summary(self) -> dict[str, object]:
+        names = ("target", "engine", "require", "accelerator", "simulate", "deadline", "no_tpu", "offline")
+        return {name: getattr(self, name) for name in names} | {"in_prefix": self.prefix is not None}
 
 
 def certify(
@@ -48,6 +84,7 @@ def certify(
     simulate: bool = False,
     deadline: int | None = None,
     output: AnyPath | None = None,
+    report: AnyPath | None = None,
     attach: bool = False,
     sudo: bool = False,
     key: AnyPath | None = None,
@@ -70,6 +107,9 @@ def certify(
         simulate: Leave this machine's TPU alone.
         deadline: Seconds for each check, in place of its own.
         output: Also write the certificate to this file.
+        report: Write a file to send back, with no secret in it, however the call ends. With no target,
+            the shipped one that fits this machine is certified. It is installed in a temporary folder
+            on Kaggle and Colab, and where no engine works.
         attach: Attach the certificate to the published image, if it is `ok`.
         sudo: Run the published image through sudo.
         key: Sign the attached certificate with this cosign key.
@@ -78,72 +118,134 @@ def certify(
         offline: Use the cache alone.
         find_links: Folders in which to look for files first.
     """
+    request = _Request(
+        target=target,
+        prefix=prefix,
+        engine=engine,
+        require=require,
+        accelerator=accelerator,
+        simulate=simulate,
+        deadline=deadline,
+        output=output,
+        attach=attach,
+        sudo=sudo,
+        key=key,
+        keyless=keyless,
+        no_tpu=no_tpu,
+        offline=offline,
+        find_links=find_links,
+        adapts=report is not None,
+    )
     with calling(project, cache, log) as call:
-        check_level(require)
-        check_choice("engine", engine, choice.NAMES)
-        check_seconds("deadline", deadline)
-        if (key or keyless) and not attach:
-            raise InputError(
-                "Only an attached certificate is signed.", "Add --attach, or sign with `tpuenv publish`."
-            )
-        if accelerator:
-            accelerators.find(accelerator)
-        tpu = None if simulate else machine.detect()
-        copy = None if output is None else call.path(output)
+        if report is None:
+            return _certify(request, call)
+        from tpuenv._stages.certify import field_report
 
-        if prefix is not None:
-            folder = tree.located(call.path(prefix))
-            _check_prefix(folder, target, call)
-            if engine or attach:
-                raise InputError("An installed environment is no image.", "Drop --engine and --attach.")
-            store = call.store(offline, find_links)
-            found = stage.certify_installed(
-                folder, accelerator=accelerator, tpu=tpu, deadline=deadline, store=store
-            )
-            return stored(found, require, copy, call.warnings, folder)
+        path = tree.located(call.path(report))
+        if output is not None and tree.located(call.path(output)) == path:
+            raise InputError("--report and --output name the same file.", "The report holds the certificate.")
+        # The inner call sends its progress to the report, and hands it a failure of the system as our error.
+        with (
+            field_report.recording(path, request.summary(), call.cache) as recorded,
+            calling(project, cache, recorded.log) as inner,
+        ):
+            result = _certify(request, inner)
+            recorded.add_result(result.certificate, result.findings, result.error)
+        return replace(result, report=path)
 
-        if not target:
-            raise InputError(
-                "There is nothing to certify.", "Name a target, a published image or a --prefix."
-            )
 
-        if "/" in target:
-            # The registry client takes long to import, and a target doesn't need it.
-            from tpuenv._stages.publish import signing, verify
-            from tpuenv._stages.publish.stage import attach_to_published
+def _certify(request: _Request, call: Call) -> CertifyResult:
+    check_level(request.require)
+    check_choice("engine", request.engine, choice.NAMES)
+    check_seconds("deadline", request.deadline)
+    if (request.key or request.keyless) and not request.attach:
+        raise InputError(
+            "Only an attached certificate is signed.", "Add --attach, or sign with `tpuenv publish`."
+        )
+    if request.accelerator:
+        accelerators.find(request.accelerator)
+    tpu = None if request.simulate else machine.detect()
+    if request.prefix is not None:
+        return _of_prefix(tree.located(call.path(request.prefix)), request, tpu, call)
+    if not (request.target or request.adapts):
+        raise InputError("There is nothing to certify.", "Name a target, a published image or a --prefix.")
+    target = request.target or install.fitting_target(machine.detect())
+    if "/" in target:
+        return _of_published(target, request, tpu, call)
+    return _of_target(target, request, tpu, call)
 
-            if engine not in (None, "docker"):
-                raise InputError(
-                    "A published image is certified under Docker.", "Drop --engine, or name the target."
-                )
-            signer = signing.to_sign_with(call.key(key), keyless)
-            image = verify.published(target, None)
-            found = stage.certify_published(
-                image.reference,
-                image.certificate(),
-                Client(sudo),
-                accelerator=accelerator,
-                tpu=tpu,
-                deadline=deadline,
-            )
-            result = stored(found, require, copy, call.warnings)
-            if attach and result.ok:
-                attach_to_published(found, image, call.store(offline), signer)
-            return replace(result, attached=attach and result.ok, reference=str(image.reference))
 
-        if attach or sudo:
-            raise InputError(
-                "--attach and --sudo are for a published image.",
-                "`tpuenv publish` attaches a target's certificates.",
-            )
-        lock, no_tpu = call.current_lock(target, no_tpu)
-        store = call.store(offline, find_links)
-        with store.cache.in_use():
-            runner = choice.choose(engine, call.project.os_path, store)
+def _of_prefix(folder: Path, request: _Request, tpu: Tpu | None, call: Call) -> CertifyResult:
+    _check_prefix(folder, request.target, call)
+    if request.engine or request.attach:
+        raise InputError("An installed environment is no image.", "Drop --engine and --attach.")
+    store = call.store(request.offline, request.find_links)
+    found = stage.certify_installed(
+        folder, accelerator=request.accelerator, tpu=tpu, deadline=request.deadline, store=store
+    )
+    return stored(found, request.require, request.copy(call), call.warnings, folder)
+
+
+def _of_published(reference: str, request: _Request, tpu: Tpu | None, call: Call) -> CertifyResult:
+    # The registry client takes long to import, and a target doesn't need it.
+    from tpuenv._stages.publish import signing, verify
+    from tpuenv._stages.publish.stage import attach_to_published
+
+    if request.engine not in (None, "docker"):
+        raise InputError("A published image is certified under Docker.", "Drop --engine, or name the target.")
+    signer = signing.to_sign_with(call.key(request.key), request.keyless)
+    image = verify.published(reference, None)
+    found = stage.certify_published(
+        image.reference,
+        image.certificate(),
+        Client(request.sudo),
+        accelerator=request.accelerator,
+        tpu=tpu,
+        deadline=request.deadline,
+    )
+    result = stored(found, request.require, request.copy(call), call.warnings)
+    attached = request.attach and result.ok
+    if attached:
+        attach_to_published(found, image, call.store(request.offline), signer)
+    return replace(result, attached=attached, reference=str(image.reference))
+
+
+def _of_target(target: str, request: _Request, tpu: Tpu | None, call: Call) -> CertifyResult:
+    if request.attach or request.sudo:
+        raise InputError(
+            "--attach and --sudo are for a published image.",
+            "`tpuenv publish` attaches a target's certificates.",
+        )
+    lock, no_tpu = call.current_lock(target, request.no_tpu)
+    store = call.store(request.offline, request.find_links)
+    accelerator, deadline, tag = request.accelerator, request.deadline, None
+    with store.cache.in_use():
+        if runner := _engine(request, call, store):
             built = build(lock, store, no_tpu=no_tpu)
             found = stage.certify(built, runner, accelerator=accelerator, tpu=tpu, deadline=deadline)
-        tag = None if runner.name == "sandbox" else built.tag
-        return replace(stored(found, require, copy, call.warnings), tag=tag)
+            tag = None if runner.name == "sandbox" else built.tag
+        else:
+            with store.cache.scratch() as scratch:
+                install.warn_of_limits(lock, tpu)
+                install.lay_down(lock, scratch / "env", store, no_tpu=no_tpu)
+                found = stage.certify_installed(
+                    scratch / "env", accelerator=accelerator, tpu=tpu, deadline=deadline, store=store
+                )
+    return replace(stored(found, request.require, request.copy(call), call.warnings), tag=tag)
+
+
+def _engine(request: _Request, call: Call, store: Store) -> Engine | None:
+    """Gives None if the target is to be installed and certified in a temporary folder instead."""
+    if request.engine or not request.adapts:
+        return choice.choose(request.engine, call.project.os_path, store)
+    if notebook := machine.platform():
+        ui.say(f"{notebook.title()} runs no image, so the target is installed in a temporary folder")
+        return None
+    try:
+        return choice.choose(None, call.project.os_path, store)
+    except Unavailable as error:
+        ui.warn(f"the target is installed in a temporary folder, and no image is certified. {error.message}")
+        return None
 
 
 def _check_prefix(prefix: Path, target: str | None, call: Call) -> None:

@@ -28,6 +28,7 @@ def register(commands: "Commands") -> None:
         "tpuenv certify kaggle-2024-03",
         "tpuenv certify tpu-vm-v4 --engine sandbox --require simulated --output v4.json",
         "tpuenv certify ghcr.io/you/tpuenv:tpu-vm-v4 --require hardware --attach",
+        "tpuenv certify --report report.json",
     )
     common.add_image_options(parser, "a name from `tpuenv list`, or a published image", optional=True)
     parser.add_argument("--prefix", type=common.place, metavar="DIR", help="certify what `install` put there")
@@ -38,6 +39,12 @@ def register(commands: "Commands") -> None:
     add("--simulate", action="store_true", help="leave this machine's TPU alone")
     add("--deadline", type=common.positive, metavar="SECONDS", help="for each check, in place of its own")
     add("--output", type=Path, metavar="FILE", help="also write the certificate there")
+    add(
+        "--report",
+        type=common.place,
+        metavar="FILE",
+        help="write a file to send back, with no secret, however it ends; the target may then be left out",
+    )
     add("--attach", action="store_true", help="attach the certificate to the published image")
     add("--sudo", action="store_true", help="run the published image through sudo")
     publish.add_signing_options(parser)
@@ -97,6 +104,8 @@ def shown(result: "api.CertifyResult") -> Result:
         data["attached"] = result.attached
     if result.attached:
         lines.append(f"Attached to {result.reference}")
+    if result.report:
+        data["report"] = str(result.report)
     return Result(data, "\n".join(lines), result.error)
 
 
@@ -110,6 +119,7 @@ def run(arguments: Arguments) -> Result:
         simulate=arguments.simulate,
         deadline=arguments.deadline,
         output=arguments.output,
+        report=arguments.report,
         attach=arguments.attach,
         sudo=arguments.sudo,
         key=arguments.key,

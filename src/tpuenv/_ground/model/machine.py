@@ -7,65 +7,84 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuenv._ground.model import accelerators
+from msgspec.structs import replace
+
+from tpuenv._ground.model import accelerators, host_variables
 from tpuenv._ground.model.accelerators import Accelerator
+from tpuenv._ground.model.host_variables import platform as platform
 from tpuenv.errors import OutsideError
 
 GOOGLE = "0x1ae0"
+CONTROL_NODE = "/dev/vfio/vfio"
+"""It exists wherever the vfio module is loaded, with or without a chip."""
 _V2_SUBSYSTEM = "0x004e"
 """v2 and v3 share a device id, and only this subsystem id tells v2 apart."""
+_WITHOUT_TYPES = {"0x0056": "plc", "0x007c": "tpu8t", "0x0083": "tpu8i"}
+"""jax knows these chips, and the table of accelerators has no type for them."""
+_NETWORK_AND_DISK = ("0x0042", "0x001f")
+_CHIP_CLASSES = ("0x12", "0xff", "")
+"""A TPU's PCI class is `processing accelerator` or `unassigned`, where /sys shows a class."""
+_CHIPS_ON_A_SLICES_HOST = 4
 
 
 @dataclass(frozen=True)
 class Tpu:
     generation: str
-    """As in an accelerator's name: `v4`, `v5litepod`."""
+    """As in an accelerator's name: `v4`, `v5litepod`. A chip that has no name here goes by its PCI id."""
     chips: int
     nodes: tuple[str, ...]
+    """What a container needs of /dev. It is empty if no chip has a node."""
 
-    def fits(self, accelerator: Accelerator) -> bool:
-        """Whether this can be one of that accelerator's hosts."""
+    def fits(self, accelerator: Accelerator, environ: Mapping[str, str] = os.environ) -> bool:
+        """Whether this can be one of that accelerator's hosts, by its chips and its variables."""
+        if declared := self.declared(environ):
+            return declared.accelerator_type == accelerator.accelerator_type
         same_chip = accelerator.accelerator_type.partition("-")[0] == self.generation
         return same_chip and accelerator.chips == self.chips * accelerator.hosts
 
-    def accelerator(self, environ: Mapping[str, str] = os.environ) -> Accelerator | None:
-        """Gives the type that the variables declare, if these chips fit it.
+    def declared(self, environ: Mapping[str, str] = os.environ) -> Accelerator | None:
+        """Gives the slice that the variables describe, if these chips can be part of it."""
+        hosts = host_variables.declared_hosts(environ, self.generation, self.chips)
+        if hosts is None or (hosts > 1 and self.chips != _CHIPS_ON_A_SLICES_HOST):
+            return None
+        for row in self._family():
+            if row.chips == hosts * self.chips:
+                # Eight chips may be on one host or on two.
+                return replace(row, hosts=hosts, jax_local_device_count=row.jax_device_count // hosts)
+        return None
 
-        Otherwise it is the smallest type that they fit, since a host can't see the rest of its slice.
-        """
-        fitting = [row for row in accelerators.table().values() if self.fits(row)]
-        declared = [row for row in fitting if row.accelerator_type == environ.get("TPU_ACCELERATOR_TYPE")]
-        return min(declared or fitting, key=lambda row: row.hosts, default=None)
+    def accelerator(self, environ: Mapping[str, str] = os.environ) -> Accelerator | None:
+        """Gives the declared slice, or else the smallest that fits, since a host can't see the others."""
+        return self.declared(environ) or next((row for row in self._family() if self.fits(row, {})), None)
+
+    def _family(self) -> list[Accelerator]:
+        return [row for name, row in accelerators.table().items() if name.startswith(f"{self.generation}-")]
 
     def holders(self, root: Path = Path("/")) -> dict[int, str]:
         """The processes that have a chip open, with their command lines, as far as this user can see."""
         found = {}
+        chips = set(self.nodes) - {CONTROL_NODE}
         for descriptor in root.glob("proc/[0-9]*/fd"):
             with suppress(OSError):
-                if any(os.path.realpath(link) in self.nodes for link in descriptor.iterdir()):
+                if any(os.path.realpath(link) in chips for link in descriptor.iterdir()):
                     command = _attribute(descriptor.parent, "cmdline").replace("\0", " ")
                     found[int(descriptor.parent.name)] = command.strip()
         return found
 
     def require_nodes(self, way_round: str) -> None:
         """Fails if the chips have no device nodes. `way_round` is the option that does without them."""
-        if not self.nodes:
-            raise OutsideError(
-                f"This machine has {self}, and no device node for them.",
-                f"In a container, pass the devices in; on a VM, check its runtime version. Or: {way_round}.",
-            )
+        if self.nodes:
+            return
+        row = self.accelerator()
+        right = f" is {row.runtime_version}" if row and row.runtime_version else " suits the chip"
+        raise OutsideError(
+            f"This machine has {self}, and no device node for them.",
+            f"On a VM, check that its runtime version{right}; in a container, pass the devices in. "
+            f"Or: {way_round}.",
+        )
 
     def __str__(self) -> str:
         return f"{self.chips} {self.generation} chip{'s' if self.chips > 1 else ''}"
-
-
-def platform(environ: Mapping[str, str] = os.environ) -> str | None:
-    """Names the notebook service that this runs on, if any."""
-    # Kaggle's images have been built on Colab's, and so may have Colab's variables too.
-    for name in ("kaggle", "colab"):
-        if any(variable.startswith(f"{name.upper()}_") for variable in environ):
-            return name
-    return None
 
 
 def ancestors() -> list[int]:
@@ -93,20 +112,45 @@ def _attribute(device: Path, name: str) -> str:
         return ""
 
 
-def detect(root: Path = Path("/")) -> Tpu | None:
-    kinds = {row.pci_device_id: row for row in accelerators.table().values()}
-    found = [
-        device
+def google_devices(root: Path = Path("/")) -> dict[str, dict[str, str]]:
+    """Describes each of Google's devices on the PCI bus, by its address. Not all of them are TPUs."""
+    return {
+        device.name: {name: _attribute(device, name) for name in ("device", "subsystem_device", "class")}
         for device in sorted(root.glob("sys/bus/pci/devices/*"))
-        if _attribute(device, "vendor") == GOOGLE and _attribute(device, "device") in kinds
-    ]
+        if _attribute(device, "vendor") == GOOGLE
+    }
+
+
+def _generation(device: Mapping[str, str]) -> str | None:
+    names = {row.pci_device_id: name.partition("-")[0] for name, row in accelerators.table().items()}
+    name = (names | _WITHOUT_TYPES).get(device["device"])
+    if name in ("v2", "v3"):
+        return "v2" if device["subsystem_device"] == _V2_SUBSYSTEM else "v3"
+    return name
+
+
+def _may_be_a_new_chip(device: Mapping[str, str]) -> bool:
+    return device["device"] not in _NETWORK_AND_DISK and device["class"][:4] in _CHIP_CLASSES
+
+
+def _nodes(root: Path) -> tuple[str, ...]:
+    def matching(pattern: str) -> list[str]:
+        return sorted(f"/{path.relative_to(root)}" for path in root.glob(pattern))
+
+    if old := matching("dev/accel[0-9]*"):
+        return tuple(old)
+    groups = matching("dev/vfio/[0-9]*")
+    return (*groups, *matching("dev/vfio/vfio")) if groups else ()
+
+
+def detect(root: Path = Path("/")) -> Tpu | None:
+    devices = google_devices(root)
+    found = [address for address, device in devices.items() if _generation(device)]
+    # A chip that is newer than this release is still a TPU, and a job must not quietly take the CPU.
+    found = found or [address for address, device in devices.items() if _may_be_a_new_chip(device)]
     if not found:
         return None
-    row = kinds[_attribute(found[0], "device")]
-    generation = row.accelerator_type.partition("-")[0]
-    if generation in ("v2", "v3"):
-        generation = "v2" if _attribute(found[0], "subsystem_device") == _V2_SUBSYSTEM else "v3"
-    paths = sorted(path for path in root.glob(row.device_nodes.lstrip("/")) if not path.is_dir())
+    first = devices[found[0]]
     # tpu7x shows each of a chip's two devices as a PCI function.
-    chips = len({device.name.rpartition(".")[0] for device in found})
-    return Tpu(generation, chips, tuple(f"/{path.relative_to(root)}" for path in paths))
+    chips = len({address.rpartition(".")[0] for address in found})
+    return Tpu(_generation(first) or f"unknown ({first['device']})", chips, _nodes(root))

@@ -6,13 +6,21 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tpuenv._formats.oci.image import Image
+from tpuenv._ground.model import host_variables
 from tpuenv._ground.model.machine import Tpu
 from tpuenv._ground.util.process import Outcome
 from tpuenv._means.engines.mounts import Mount
 from tpuenv.errors import OutsideError
 
 SHARED_MEMORY = 16 << 30
-ON_CPU = {"JAX_PLATFORMS": "cpu", "PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1"}
+ON_CPU = {
+    "JAX_PLATFORMS": "cpu",
+    "PJRT_DEVICE": "CPU",
+    "TPU_SKIP_MDS_QUERY": "1",
+    # A container sees the host's chips in /sys, and torch_xla then can't be imported without a type.
+    # On the CPU it makes no difference which, and every release can parse this one.
+    "TPU_ACCELERATOR_TYPE": "v4-8",
+}
 _MACHINE_PREFIXES = ("TPU_", "MEGASCALE_", "CLOUD_TPU_", "LIBTPU_")
 
 
@@ -62,10 +70,8 @@ def flags(container: Container) -> list[str]:
 
 def machine_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Gives the variables in which the host describes its TPU. No image has them built in."""
-    found = {name: value for name, value in sorted(environ.items()) if name.startswith(_MACHINE_PREFIXES)}
+    variables = sorted(host_variables.corrected(environ).items())
+    found = {name: value for name, value in variables if name.startswith(_MACHINE_PREFIXES)}
     # This one names a file outside the image.
     found.pop("TPU_LIBRARY_PATH", None)
-    # Kaggle sets this value, and xmp.spawn fails with it.
-    if found.get("TPU_PROCESS_ADDRESSES") == "local":
-        del found["TPU_PROCESS_ADDRESSES"]
     return found

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from tpuenv._ground.model import host_variables
 from tpuenv._ground.model.manifest import Manifest
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import process
@@ -15,7 +16,9 @@ _OF_ANOTHER_PYTHON = ("PYTHONHOME", "PYTHONPATH", "TPU_LIBRARY_PATH", "VIRTUAL_E
 
 
 def environment(prefix: Path, more: Mapping[str, str]) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_PYTHON}
+    # The Python of a prefix from release 0.1.0 doesn't correct all of these by itself.
+    variables = host_variables.corrected(os.environ)
+    inherited = {name: value for name, value in variables.items() if name not in _OF_ANOTHER_PYTHON}
     return inherited | {"PATH": f"{prefix}/bin{os.pathsep}{os.environ.get('PATH', '')}", **more}
 
 

@@ -30,7 +30,15 @@ from tpuenv._means.prefix import checking, suite, tree
 from tpuenv._stages.certify import rebuild
 from tpuenv.errors import InputError, OutsideError
 
-_BUSY = 3
+_BAD_USAGE, _BUSY = 2, 3
+
+
+class NoVerdict(OutsideError):
+    """The suite ran, and something other than the image kept it from the TPU."""
+
+    def __init__(self, message: str, hint: str, checks: tuple[Check, ...]) -> None:
+        super().__init__(message, hint)
+        self.checks = checks
 
 
 class Report(msgspec.Struct):
@@ -128,11 +136,20 @@ def _examine(
     row, tpu = _placement(about, accelerator, tpu)
     mode = "hardware" if tpu else "simulated"
     ui.say(f"Certifying {about.name} for {row.accelerator_type} under {about.predicate.engine} ({mode})")
+    if tpu and row.hosts > 1:
+        ui.say(f"This is one of its {row.hosts} hosts. The same command must run on all of them at once.")
     command = [SMOKE, "--json", f"--mode={mode}", f"--accelerator={row.accelerator_type}"]
     if deadline:
         command.append(f"--deadline={deadline}")
     env = machine_variables() if tpu else {"TPU_SKIP_MDS_QUERY": "1"}
-    checks = _checks(run(Container(command, env, tpu)), mode)
+    outcome = run(Container(command, env, tpu))
+    if outcome.status == _BAD_USAGE and b"it has no accelerator" in outcome.stdout:
+        raise InputError(
+            f"The smoke suite in {about.name} is too old to know {row.accelerator_type}.",
+            "Build or install it again with this tpuenv.",
+        )
+    checks = _checks(outcome, mode)
+    _require_all_hosts(checks, row)
     result = replace(
         about.predicate,
         accelerator=row.accelerator_type,
@@ -150,17 +167,32 @@ def _placement(image: Certificate, asked: str | None, tpu: Tpu | None) -> tuple[
     if tpu is None or image.predicate.no_tpu:
         return row, None
     tpu.require_nodes("--simulate")
-    if asked and not tpu.fits(row):
-        ui.warn(f"this machine has {tpu}, which is no {row.accelerator_type}, so the TPU is not used")
-        return row, None
     if tpu.fits(row):
-        return row, tpu
-    if (present := tpu.accelerator()) is None:
-        raise InputError(f"This machine's {tpu} are no known accelerator.", "Certify with --simulate.")
+        return tpu.declared() or row, tpu
+    present = tpu.accelerator()
+    if asked:
+        here = f"is a {present.accelerator_type}" if present else f"has {tpu}"
+        ui.warn(f"this machine {here}, which is no {row.accelerator_type}, so the TPU is not used")
+        return row, None
+    if present is None:
+        raise InputError(
+            f"This machine's {tpu} are no known accelerator.", "Upgrade tpuenv, or certify with --simulate."
+        )
     ui.warn(
         f"{image.name} is meant for {row.accelerator_type}, and this machine is a {present.accelerator_type}"
     )
     return present, tpu
+
+
+def _require_all_hosts(checks: tuple[Check, ...], row: Accelerator) -> None:
+    """A host that didn't come says nothing about the image, so it must not be stored as a failure."""
+    broken = [check for check in checks if check.broke]
+    if broken and all(check.level == "hardware" and "missing" in check.evidence for check in broken):
+        raise NoVerdict(
+            f"Not all {row.hosts} hosts of this {row.accelerator_type} joined, so nothing was certified.",
+            "Run the command on all of them at once, as `gcloud compute tpus tpu-vm ssh --worker=all` does.",
+            checks,
+        )
 
 
 def _checks(outcome: Outcome, mode: str) -> tuple[Check, ...]:
@@ -170,9 +202,10 @@ def _checks(outcome: Outcome, mode: str) -> tuple[Check, ...]:
     except msgspec.DecodeError:
         report = Report(mode, busy=False, complete=False, checks=())
     if report.busy and outcome.status == _BUSY:
-        raise OutsideError(
+        raise NoVerdict(
             "The TPU is in use by another process, so nothing was certified.",
             "Stop that process (`sudo lsof /dev/accel* /dev/vfio/*` names it), then certify again.",
+            report.checks,
         )
     # A skip makes the suite end with 1, unless it is for lack of a libtpu.
     has_skip = any(check.status == "skipped" and "absent" not in check.evidence for check in report.checks)

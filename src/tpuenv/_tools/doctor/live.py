@@ -41,8 +41,11 @@ def examine(
     report.versions.add("python", python.version, Certainty.LISTED)
     report.own_runtime = any(python.files("torch_xla/lib/libtpu.so"))
     facts = {"live": ""}
-    facts.update(_of_chips(root, report))
+    facts.update(_of_chips(root, report, environ))
     facts.update(_of_variables(environ, installed))
+    needs_type = "chips" in facts and "torch-xla" in installed and environ.get("TPU_SKIP_MDS_QUERY")
+    if needs_type and not environ.get("TPU_ACCELERATOR_TYPE"):
+        facts["no-type"] = "TPU_SKIP_MDS_QUERY is set, and TPU_ACCELERATOR_TYPE is not."
     if platform := machine.platform(environ):
         facts[platform] = platform
     if (root / ".dockerenv").exists() or "KUBERNETES_SERVICE_HOST" in environ:
@@ -70,15 +73,19 @@ def _conflicts(installed: Mapping[str, Distribution]) -> Iterator[str]:
                     yield f"{name} requires {wanted.name}{wanted.specifier}, but you have {other.version}"
 
 
-def _of_chips(root: Path, report: Report) -> Iterator[tuple[str, str]]:
+def _of_chips(root: Path, report: Report, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     if (tpu := machine.detect(root)) is None:
         yield "no-chips", "The PCI bus has no TPU."
         return
     yield "chips", str(tpu)
-    if row := tpu.accelerator():
+    if row := tpu.accelerator(environ):
         report.machine["accelerator"] = row.accelerator_type
+    else:
+        yield "unlisted-chips", f"The PCI bus has {tpu}."
     if not tpu.nodes:
         yield "no-device", f"The PCI bus has {tpu}, and /dev has no node for them."
+        if (root / machine.CONTROL_NODE[1:]).exists():
+            yield "only-control-node", f"/dev/vfio holds only {machine.CONTROL_NODE}."
     if closed := [node for node in tpu.nodes if not os.access(root / node[1:], os.R_OK | os.W_OK)]:
         yield "denied", f"This user may not open {', '.join(closed)}."
     if holders := tpu.holders(root):

@@ -10,6 +10,7 @@ import contextlib
 import glob
 import os
 import queue
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -31,9 +32,8 @@ class CellError(Exception):
 
 
 def _holds_tpu() -> bool:
-    return any(
-        os.path.realpath(x).startswith(("/dev/accel", "/dev/vfio/")) for x in glob.glob("/proc/self/fd/*")
-    )
+    opened = map(os.path.realpath, glob.glob("/proc/self/fd/*"))
+    return any(re.fullmatch(r"/dev/(accel|vfio/)\d+", path) for path in opened)
 
 
 class Kernel:

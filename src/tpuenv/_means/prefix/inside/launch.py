@@ -9,6 +9,12 @@ if __name__ == "__main__":
     sys.path.append(os.path.join(own_folder, "lib/python/site-packages"))
     # Shell commands in cells, such as `!pip install`, must find this environment first.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-    for name in ("PYTHONPATH", "PYTHONHOME"):
+    for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP"):
         os.environ.pop(name, None)
+    # The machine's IPython settings and start-up files are for its own Python, and name packages that
+    # this one lacks. Colab's name a kernel class, without which the kernel doesn't start.
+    from IPython.core.application import SYSTEM_CONFIG_DIRS
+
+    SYSTEM_CONFIG_DIRS.clear()
+    sys.argv.append("--profile=tpuenv")
     runpy.run_module("ipykernel_launcher", run_name="__main__")

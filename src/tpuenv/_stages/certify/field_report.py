@@ -1,0 +1,134 @@
+"""The one file that a user sends back from a TPU, however certifying ended there.
+
+It is written at the start and after each line of progress, so that even a killed run leaves one.
+"""
+
+import datetime
+import io
+import os
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TextIO, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from tpuenv._ground.model.certificate import Certificate
+from tpuenv._ground.model.finding import Finding
+from tpuenv._ground.util import files, ui
+from tpuenv._stages.certify import surroundings
+from tpuenv._stages.certify.scrubbing import Scrubber
+from tpuenv._stages.certify.stage import NoVerdict
+from tpuenv.errors import InputError, TpuenvError
+
+FORMAT = 1
+MAX_LOG_LINES = 500
+MAX_LINE = 2000
+
+
+class _Tee(io.TextIOBase):
+    """Passes progress on to the user's stream, if there is one, and gives it to the report too."""
+
+    def __init__(self, stream: TextIO | None, report: "FieldReport") -> None:
+        self._stream, self._report = stream, report
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return getattr(self._stream, "encoding", None) or "utf-8"
+
+    def isatty(self) -> bool:
+        return bool(self._stream and self._stream.isatty())
+
+    def write(self, text: str) -> int:
+        # A progress bar draws itself many times a second, each time with this sequence for erasing a line.
+        if "\x1b[2K" not in text:
+            self._report.add_to_log(text)
+        if self._stream:
+            self._stream.write(text)
+            self._stream.flush()
+        return len(text)
+
+
+class FieldReport:
+    def __init__(self, path: Path, asked: Mapping[str, object], cache: Path) -> None:
+        self._path = path
+        self._scrubber = Scrubber(os.environ)
+        self._lines: list[str] = []
+        self._open_line = ""
+        self._content: dict[str, Any] = {"format": FORMAT}
+        self._add(
+            outcome="unfinished",
+            error=None,
+            tpuenv=version("tpuenv"),
+            started=datetime.datetime.now(datetime.timezone.utc),
+            asked=asked,
+            machine=surroundings.describe(cache),
+        )
+        self.log = cast(TextIO, _Tee(ui.stream(), self))
+        """The stream for the run's progress."""
+
+    def add_to_log(self, text: str) -> None:
+        # Only whole lines are scrubbed, since a secret may come in two pieces.
+        lines, newline, self._open_line = (self._open_line + text).rpartition("\n")
+        if not newline:
+            return
+        self._lines += [line[:MAX_LINE] for line in self._scrubber.text(lines).split("\n")]
+        del self._lines[:-MAX_LOG_LINES]
+        # The last save reports a full disk. Until then, it is no reason to stop.
+        with suppress(OSError):
+            self.save()
+
+    def add_result(self, found: Certificate, findings: Sequence[Finding], error: TpuenvError | None) -> None:
+        # The layers' fingerprints are long, and say nothing of this machine.
+        short = replace(found, predicate=replace(found.predicate, layers=()))
+        self._add(outcome="failed" if error else "passed", certificate=short, findings=findings)
+        if error:
+            self._add(error=_described(error))
+
+    def add_failure(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._add(outcome="interrupted")
+        else:
+            self._add(outcome="error", error=_described(error))
+        if isinstance(error, NoVerdict):
+            self._add(checks=error.checks)
+
+    def save(self) -> None:
+        files.write(self._path, files.pretty(self._content | {"log": self._lines}))
+
+    def close(self) -> None:
+        if self._open_line:
+            self.add_to_log("\n")
+        self.save()
+
+    def _add(self, **parts: object) -> None:
+        self._content |= self._scrubber.data(msgspec.to_builtins(parts))
+
+
+def _described(error: BaseException) -> dict[str, str]:
+    if isinstance(error, TpuenvError):
+        return {"kind": error.kind, "message": error.message, "hint": error.hint}
+    return {"kind": "bug", "message": "".join(traceback.format_exception(error)), "hint": ""}
+
+
+@contextmanager
+def recording(path: Path, asked: Mapping[str, object], cache: Path) -> Iterator[FieldReport]:
+    """Keeps the report at `path` up to date through the block, and notes whatever ends it."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"The report can't replace {path}.", "Name a file, like report.json.")
+    report = FieldReport(path, asked, cache)
+    try:
+        report.save()
+    except OSError as error:
+        raise InputError(f"{path} can't be written: {error.strerror}.", "Name another file.") from None
+    try:
+        yield report
+    except BaseException as error:
+        report.add_failure(error)
+        raise
+    finally:
+        report.close()
+        ui.say(f"The report to send back is {path}")

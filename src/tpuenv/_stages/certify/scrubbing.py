@@ -1,0 +1,56 @@
+"""Taking the secrets out of data that is to leave this machine."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from tpuenv._ground.util import credentials, logins
+
+_SHORTEST_SECRET = 4
+"""Replacing every run of fewer characters would leave little to read."""
+# A program's output is cut to its end, which may leave a key's lines without their header.
+_LINE_OF_A_KEY = re.compile(r"\s*(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9+/]{60,}={0,2}\s*")
+
+
+def _secret_values(environ: Mapping[str, str]) -> Iterator[str]:
+    for name, value in environ.items():
+        is_token = "/" not in value and credentials.looks_random(value)
+        if is_token or credentials.in_variable(name, value):
+            yield from value.splitlines()
+        for word in value.split():
+            _, login = logins.split(word)
+            user, _, password = login.partition(":")
+            yield from (password or user, unquote(password or user))
+
+
+class Scrubber:
+    """Hides what has a secret's shape, and the value of each of these variables that is one."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        values = {value.strip() for value in _secret_values(environ)}
+        # The longest goes first, since a secret may hold a shorter one.
+        self._values = sorted((x for x in values if len(x) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        if credentials.in_text(text) == "a private key":
+            return f"{credentials.HIDDEN} (left out, since it holds a private key)"
+        for value in self._values:
+            text = text.replace(value, credentials.HIDDEN)
+        lines = map(_line, logins.redact(text).split("\n"))
+        # A variable or a path may hold bytes that aren't UTF-8, which JSON can't.
+        return "\n".join(lines).encode(errors="backslashreplace").decode()
+
+    def data(self, value: Any) -> Any:
+        """Scrubs each text within lists and dicts."""
+        if isinstance(value, dict):
+            return {key: self.data(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
+
+
+def _line(line: str) -> str:
+    """Drops a line that still has a login, as in a header or an option, since its end isn't known."""
+    has_secret = credentials.in_variable("", line) or _LINE_OF_A_KEY.fullmatch(line)
+    return credentials.HIDDEN if has_secret else line
