@@ -4,10 +4,13 @@ import pytest
 from fixtures.machines import record
 
 from tpuenv._formats.folder import overlay
+from tpuenv._formats.oci.reference import parse
 from tpuenv._ground.model import machine
 from tpuenv._ground.store.downloads import Store
+from tpuenv._ground.util import process
 from tpuenv._means.engines import choice, docker, sandbox
 from tpuenv._means.engines.base import Container, Unavailable, flags
+from tpuenv._means.engines.client import Client
 
 
 def test_without_a_tpu_no_engine_gives_a_network():
@@ -35,6 +38,19 @@ def test_when_no_engine_works_each_says_why(mirror, monkeypatch):
     with pytest.raises(Unavailable) as caught:
         choice.choose(None, Path("lockfiles/os.json"), Store())
     assert all(name in caught.value.message for name in ("Docker", "Podman", "sandbox"))
+
+
+def test_a_container_is_removed_when_its_client_is_interrupted(programs, monkeypatch):
+    def interrupted(command):
+        names.extend(word.removeprefix("--name=") for word in command if word.startswith("--name="))
+        raise KeyboardInterrupt
+
+    names = []
+    programs.add("docker")
+    monkeypatch.setattr(process, "watch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Client().run(parse("registry.test/a:b"), Container(["true"]))
+    assert programs.calls("docker")[-1] == ["rm", "--force", *names] and names
 
 
 def test_an_upper_layer_replaces_what_is_below_and_follows_no_link(tmp_path):

@@ -1,5 +1,6 @@
 """Docker's own command line, which has the user's logins, and can be called through sudo."""
 
+import secrets
 import shutil
 import subprocess
 import sys
@@ -64,8 +65,13 @@ class Client:
 
     def run(self, image: Reference, container: Container) -> Outcome:
         self.pull(image)
-        words = ["run", "--rm", *flags(container), str(image), *container.command]
-        outcome = process.watch(self.command(*words))
+        name = f"tpuenv-{secrets.token_hex(6)}"
+        words = ["run", f"--name={name}", *flags(container), str(image), *container.command]
+        try:
+            outcome = process.watch(self.command(*words))
+        finally:
+            # A container outlives a client that is killed, and would go on holding the TPU.
+            process.run(self.command("rm", "--force", name), check=False)
         if outcome.status == OWN_FAILURE:
             raise OutsideError(f"Docker can't run the image: {process.tail(outcome.stderr, 3)}")
         return outcome
