@@ -4,12 +4,12 @@ import sys
 import tracemalloc
 
 import pytest
-from fixtures.certificates import check
+from fixtures.certificates import Scripted, certified, check
 from fixtures.world import locked, tpuenv
 
 from tpuenv._ground.model.project import Project
 from tpuenv._tools.doctor import reading, symptoms
-from tpuenv._tools.doctor.diagnosis import diagnose
+from tpuenv._tools.doctor.diagnosis import diagnose, of_certificate
 from tpuenv._tools.doctor.report import Hit, Report
 
 
@@ -213,3 +213,9 @@ def test_a_failed_certificate_gets_the_same_diagnosis(mirror, engine):
 
 def test_a_certificates_accelerator_may_have_any_name():
     assert diagnose(Report(machine={"accelerator": "v4-large"}))[0].kind == "unknown"
+
+
+@pytest.mark.parametrize(("name", "kinds"), [("test:test_mine", []), ("train:flax", ["unknown"])])
+def test_a_users_own_failing_test_gets_no_advice_about_the_machine(name, kinds):
+    failed = certified(Scripted([check("failed", name=name, message="AssertionError: 1 != 2")], status=1))
+    assert [finding.kind for finding in of_certificate(failed)] == kinds

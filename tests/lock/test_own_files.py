@@ -10,6 +10,7 @@ from fixtures.world import image_files, locked, tpuenv, write_target
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tpuenv import api
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import Store
 from tpuenv._stages.build.stage import build
@@ -53,6 +54,8 @@ TREE = ["a.py", "a.log", "build/a.py", "build/keep", "deep/build", "deep/a.log",
         (".dockerignore", "*.log\nbuild", set()),
         (".dockerignore", "**/*.log", {"a.log", "deep/a.log"}),
         (".dockerignore", "**.log", {"a.log", "deep/a.log"}),
+        (".dockerignore", "src/de**/a.*\n[z-a]", {"deep/a.log", "deep/er/a.py"}),
+        (".dockerignore", "src/[^a]*/a.py", {"build/a.py"}),
         (".dockerignore", " ./src/build \n!src/build/keep", {"build/a.py"}),
         (".dockerignore", "/src/*/build/\n.", {"deep/build"}),
         (".dockerignore", "!src/build/keep\nsrc/build", {"build/a.py", "build/keep"}),
@@ -172,6 +175,14 @@ def test_the_whole_project_stays_current_while_tpuenv_writes_into_it(mirror, eng
         path for path, content in image_files("out/image").items() if path.startswith("app/") and content
     }
     assert in_app == {"app/a.py", "app/images/cat.png"}
+
+
+def test_a_cache_that_a_program_keeps_in_the_project_stays_out(mirror):
+    write("a.py")
+    write_target("t", "six", more=APP.format("."))
+    api.lock("t", cache="kept")
+    api.build("t", cache="kept", load=False)
+    assert api.lock("t", check=True).ok and taken(".") == {"a.py"}
 
 
 def test_only_lock_says_what_is_left_out(mirror):

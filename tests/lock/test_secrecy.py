@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,20 @@ def test_a_key_is_refused_until_it_is_allowed(folder, name, content):
 )
 def test_what_only_looks_like_a_key_goes_in(folder, name, content):
     assert not of_file(name, content)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
+def test_a_key_is_found_in_an_archive(folder, kind):
+    Path("inside/deep").mkdir(parents=True)
+    Path("inside/deep/notes.txt").write_text("nothing")
+    name = Path(shutil.make_archive("backup", kind, "inside")).name
+    assert not refusal(files={"/backup": name})
+    Path("inside/deep/notes.txt").write_text(KEY)
+    shutil.make_archive("backup", kind, "inside")
+    assert "deep/notes.txt in it, which holds a private key" in refusal(files={"/backup": name})
+    assert not refusal(files={"/backup": name}, allow_secrets=(name,))
+    Path(name).write_bytes(Path(name).read_bytes()[:40])
+    assert not refusal(files={"/backup": name})
 
 
 def test_a_key_is_known_through_a_link_and_when_it_is_named_outright(folder):

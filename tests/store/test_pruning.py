@@ -56,7 +56,7 @@ def test_everything_that_a_build_leaves_can_be_pruned_and_made_again(mirror):
     locked("six")
     digest = tpuenv("build", "t", "--json").json["digest"]
     tpuenv("cache", "prune", "--all")
-    assert [path.name for path in places.cache().rglob("*") if path.is_file()] == ["in-use"]
+    assert {path.name for path in places.cache().rglob("*") if path.is_file()} == {"in-use", "CACHEDIR.TAG"}
     assert tpuenv("build", "t", "--json").json["digest"] == digest
 
 

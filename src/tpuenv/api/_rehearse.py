@@ -145,7 +145,7 @@ def rehearse(
             folder = tree.located(call.path(prefix or ""))
             lock, no_tpu = tree.installed(folder), False
             freshness.require_installed(call.project, lock, folder)
-            checking.require_unchanged(folder, lock, store)
+            checking.require_unchanged(folder, lock, store).drop_bytecode(folder)
         stage.require_libtpu(lock, no_tpu)
         named = accelerator or lock.accelerator
         slices = accelerators.family(named) if smallest else [accelerators.shaped(named)]

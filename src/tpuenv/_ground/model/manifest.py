@@ -103,6 +103,11 @@ class Wheel(Pin, frozen=True, kw_only=True):
     def content(self) -> tuple[str, ...]:
         return *super().content, self.member, self.patch
 
+    @property
+    def download(self) -> Pin:
+        """The file that was downloaded for it: its sdist, or itself."""
+        return (self.source and self.source.archive) or self
+
 
 class Runtime(Record, frozen=True, kw_only=True):
     """The libtpu that one framework loads. Its wheel is among the manifest's once it is pinned."""

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +18,9 @@ from tpuenv._ground.store import inventory
 from tpuenv._ground.util import files, parallel, places, ui
 
 T = TypeVar("T")
+TAG = "CACHEDIR.TAG"
+TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# This folder is tpuenv's cache.\n"
+"""Backup programs pass over a folder with this tag, and so does a target's `[files]`."""
 
 
 class _Sealed(msgspec.Struct):
@@ -62,7 +65,10 @@ class Cache:
     def in_use(self, *, exclusive: bool = False) -> Iterator[None]:
         """Commands that read or fill the cache share this lock; pruning needs it alone."""
         mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
-        self.root.mkdir(parents=True, exist_ok=True)
+        # A folder that was there before may hold the user's files too, so only a new one is tagged.
+        with suppress(FileExistsError):
+            self.root.mkdir(parents=True)
+            files.write(self.root / TAG, TAG_TEXT)
         with (self.root / "in-use").open("a") as stream:
             try:
                 fcntl.flock(stream, mode | fcntl.LOCK_NB)

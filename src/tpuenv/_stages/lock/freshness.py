@@ -59,8 +59,7 @@ def requirements_text(project: Project, target: Target) -> str:
 
 def _own_packages(lock: Manifest) -> list[Pin]:
     """Lists the wheels and source archives that are files of the project."""
-    pins = [wheel.source.archive if wheel.source else wheel for wheel in lock.wheels]
-    return [pin for pin in pins if pin and pin.url.startswith("./")]
+    return [wheel.download for wheel in lock.wheels if wheel.download.url.startswith("./")]
 
 
 def _is_as_pinned(path: Path, sha256: str) -> bool:

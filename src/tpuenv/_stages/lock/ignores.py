@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -15,6 +16,9 @@ MAX_CHARACTERS = 1 << 20
 # pathspec lets a pattern match all that lies below a folder too. With a mark at the end of both the path
 # and the pattern, it matches only the entry itself, and we say what follows for those below.
 _FOLDER, _FILE, _EITHER = "\0d", "\0f", "\0?"
+# Unlike git's, Docker's `**` crosses folders wherever it stands.
+_DOCKER_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_DOCKER_PIECE = re.compile(r"\*\*/?|\[[^][]+\]|\\?.")
 
 
 def _lines(path: Path) -> list[str]:
@@ -44,23 +48,35 @@ def _of_git(lines: Iterable[str]) -> Iterator[str]:
         yield _marked(pattern.removesuffix("/"), _FOLDER if pattern.endswith("/") else _EITHER)
 
 
-def _of_docker(lines: Iterable[str]) -> Iterator[str]:
-    """Writes Docker's patterns as git's. Each starts at the project's folder, and a last slash is idle."""
+@dataclass(frozen=True)
+class _DockerLine:
+    text: str
+    expression: re.Pattern[str]
+    leaves_out: bool
+
+
+def _of_docker(lines: Iterable[str]) -> Iterator[_DockerLine]:
+    """Each of Docker's patterns starts at the project's folder, and a last slash is idle."""
     for line in lines:
-        sign = "!" if line.strip().startswith("!") else ""
-        pattern = posixpath.normpath("/" + line.strip().removeprefix("!").strip().lstrip("/"))
-        # Docker takes `**.log` for `**/*.log`.
-        pattern = re.sub(r"/\*\*(?=[^/*])", "/**/*", pattern)
-        if pattern != "/":
-            yield sign + pattern
+        text = posixpath.normpath(line.strip().removeprefix("!").strip().lstrip("/"))
+        expression = "".join(map(_as_expression, _DOCKER_PIECE.findall(text)))
+        with suppress(re.error):
+            yield _DockerLine(text, re.compile(expression), leaves_out=not line.strip().startswith("!"))
+
+
+def _as_expression(piece: str) -> str:
+    if piece in _DOCKER_WILDCARDS:
+        return _DOCKER_WILDCARDS[piece]
+    is_class = piece.startswith("[") and piece.endswith("]")
+    return piece if is_class else re.escape(piece[-1])
 
 
 def _may_match_below(pattern: str, folder: Path) -> bool:
-    steps = pattern.split("/")[1:]
+    steps = pattern.split("/")
     for step, name in zip(steps, folder.parts, strict=False):
-        if step == "**":
+        if "**" in step:
             return True
-        if not fnmatchcase(name, step):
+        if not fnmatchcase(name, step.replace("[^", "[!")):
             return False
     return len(steps) > len(folder.parts)
 
@@ -73,9 +89,8 @@ class Ignores:
         self._top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
         self._gitignores: dict[Path, list[Pattern]] = {}
         self._decided: dict[tuple[Path, int], list[int]] = {}
-        docker = list(_of_docker(_lines(root / ".dockerignore")))
-        self._docker = _compiled(_marked(pattern, _EITHER) for pattern in docker)
-        self._exceptions = [pattern[1:] for pattern in docker if pattern.startswith("!")]
+        self._docker = list(_of_docker(_lines(root / ".dockerignore")))
+        self._exceptions = [line.text for line in self._docker if not line.leaves_out]
 
     def why(self, path: Path, is_folder: bool, named: Path) -> str:
         """Names the file that leaves the entry out, if one does. The folders above it are already let in.
@@ -103,7 +118,7 @@ class Ignores:
     def _by_docker(self, path: Path, is_folder: bool, start: int) -> bool:
         """The first `start` folders of the path count as let in."""
         deciding = self._deciding(path, start)
-        if not (deciding and self._docker[deciding[-1]].include):
+        if not (deciding and self._docker[deciding[-1]].leaves_out):
             return False
         # Unlike git, Docker can take a file back from a folder that is left out.
         return not (is_folder and any(_may_match_below(pattern, path) for pattern in self._exceptions))
@@ -113,11 +128,11 @@ class Ignores:
         if len(path.parts) <= start:
             return []
         if (path, start) not in self._decided:
-            inherited, entry = self._deciding(path.parent, start), path.as_posix() + _FILE
+            inherited, entry = self._deciding(path.parent, start), path.as_posix()
             is_out, numbers = False, []
-            for number, pattern in enumerate(self._docker):
-                if number in inherited or (pattern.include != is_out and pattern.match_file(entry)):
-                    is_out = bool(pattern.include)
+            for number, line in enumerate(self._docker):
+                if number in inherited or (line.leaves_out != is_out and line.expression.fullmatch(entry)):
+                    is_out = line.leaves_out
                     numbers.append(number)
             self._decided[path, start] = numbers
         return self._decided[path, start]

@@ -2,8 +2,10 @@
 
 import re
 from pathlib import Path
+from typing import IO
 
-from tpuenv._ground.util import credentials, files
+from tpuenv._formats import archives
+from tpuenv._ground.util import credentials, files, ui
 
 MAX_READ = 16 << 20
 """Only this many bytes of a file are searched."""
@@ -43,18 +45,28 @@ def _is_named_as_key(name: str) -> bool:
 
 def fault(path: Path, names: tuple[str, ...]) -> str:
     """Says why the file is taken for a secret, if it is. `names` are all that it goes by, links included."""
-    by_name = "is named as a file of secrets" if any(map(_is_named_as_key, names)) else ""
     if not path.is_file():
-        return by_name
+        return _by_name(names)
+    for name, member in archives.first_members(path, names[0], MAX_READ):
+        if found := _of_stream(member, (name.rpartition("/")[2],)):
+            return f"has {ui.brief(name)} in it, which {found}"
     with path.open("rb") as stream:
-        data = stream.read(files.CHUNK)
-        # Weights and other binary files hold no text to search.
-        is_binary = b"\0" in data and not data.startswith(_BOMS)
-        if not is_binary:
-            data += stream.read(MAX_READ - len(data))
+        return _of_stream(stream, names)
+
+
+def _by_name(names: tuple[str, ...]) -> str:
+    return "is named as a file of secrets" if any(map(_is_named_as_key, names)) else ""
+
+
+def _of_stream(stream: IO[bytes], names: tuple[str, ...]) -> str:
+    data = stream.read(files.CHUNK)
+    # Weights and other binary files hold no text to search.
+    is_binary = b"\0" in data and not data.startswith(_BOMS)
+    if not is_binary:
+        data += stream.read(MAX_READ - len(data))
     # Every sign of a key is in ASCII, which UTF-16 pads with NULs.
     text = "" if is_binary else data.replace(b"\0", b"").decode("latin-1")
     if kind := _by_content(data, text):
         return f"holds {kind}"
     is_public = any(name.lower().endswith((".pem", ".key")) for name in names) and _PUBLIC.search(text)
-    return "" if is_public or not data.strip() else by_name
+    return "" if is_public or not data.strip() else _by_name(names)

@@ -6,13 +6,13 @@ from tpuenv._ground.model.manifest import Wheel
 from tpuenv._ground.store.downloads import WORKERS, Store
 from tpuenv._ground.util import logins, parallel, ui
 from tpuenv._stages.lock.extra_indexes import place
-from tpuenv._stages.lock.origins import Origins, download_of, has_file, is_from_main
+from tpuenv._stages.lock.origins import Origins, has_file, is_from_main
 from tpuenv.errors import NotFoundError
 
 
 def _source(wheel: Wheel) -> str:
     """It is empty for a pin that names no index, as those of release 0.1.0 don't."""
-    pin = download_of(wheel)
+    pin = wheel.download
     return wheel.asked or ("the main index" if is_from_main(pin) else pin.index)
 
 
@@ -20,12 +20,12 @@ def _notes(before: Iterable[Wheel], after: Sequence[Wheel], origins: Origins) ->
     earlier = {wheel.name: wheel for wheel in before if not wheel.member}
     for wheel in after:
         old = earlier.get(wheel.name)
-        if old is None or wheel.asked or download_of(old).sha256 == download_of(wheel).sha256:
+        if old is None or wheel.asked or old.download.sha256 == wheel.download.sha256:
             continue
-        if _source(old) != _source(wheel) and (_source(old) or is_from_main(download_of(wheel))):
+        if _source(old) != _source(wheel) and (_source(old) or is_from_main(wheel.download)):
             yield f"{wheel.name} now comes from {_source(wheel)}, and came from {_source(old) or old.url}"
-        elif download_of(old).filename == download_of(wheel).filename:
-            yield f"{download_of(wheel).filename} on {_source(wheel)} differs from the file that was pinned"
+        elif old.download.filename == wheel.download.filename:
+            yield f"{wheel.download.filename} on {_source(wheel)} differs from the file that was pinned"
 
     names = [wheel.name for wheel in after if not wheel.asked]
     for name, extra in zip(names, parallel.each(origins.passed_over, names, WORKERS), strict=True):
@@ -36,7 +36,7 @@ def _notes(before: Iterable[Wheel], after: Sequence[Wheel], origins: Origins) ->
             )
 
     tools = [tool for wheel in after if wheel.source for tool in wheel.source.tools]
-    used = {download_of(wheel).index for wheel in (*after, *tools)}
+    used = {wheel.download.index for wheel in (*after, *tools)}
     for extra in origins.extras:
         if place(extra.url) not in used:
             yield f"no package comes from {extra.url}; if one should, check that address and its login"
@@ -53,9 +53,9 @@ def refuse_another_main_index(before: Iterable[Wheel], after: Sequence[Wheel], s
     A lock doesn't name the machine's main index. If that was a private one, and now is PyPI, this is the
     only sign that a name has come to stand for a stranger's package.
     """
-    now = {wheel.name: download_of(wheel) for wheel in after if not wheel.asked}
+    now = {wheel.name: wheel.download for wheel in after if not wheel.asked}
     for wheel in before:
-        old, new = download_of(wheel), now.get(wheel.name)
+        old, new = wheel.download, now.get(wheel.name)
         if wheel.asked or wheel.member or new is None or new.sha256 == old.sha256:
             continue
         if is_from_main(old) and is_from_main(new) and not has_file(store.index.files(wheel.name), old):

@@ -27,11 +27,6 @@ Listing = tuple[Extra | None, list[DistributionPackage]]
 """An index, with its files of one package. None stands for the main index."""
 
 
-def download_of(wheel: Wheel) -> Pin:
-    """Gives the file that was downloaded for a wheel: its sdist, or itself."""
-    return (wheel.source and wheel.source.archive) or wheel
-
-
 def is_from_main(pin: Pin) -> bool:
     return not pin.index and pin.url.startswith(f"{PYPI_FILES}/")
 
@@ -44,7 +39,7 @@ def remembered(wheels: Iterable[Wheel]) -> dict[str, Pin]:
     found: dict[str, Pin] = {}
     for wheel in wheels:
         for one in (*(wheel.source.tools if wheel.source else ()), wheel):
-            pin = download_of(one)
+            pin = one.download
             if one.asked or one.name == "libtpu-nightly":
                 found.pop(one.name, None)
             elif one.name not in found or is_from_main(found[one.name]) or not is_from_main(pin):

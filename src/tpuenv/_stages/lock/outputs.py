@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from tpuenv._ground.model.target import Target
+from tpuenv._ground.store import cache
 from tpuenv._ground.util import places
 
 _HEAD = 4096
@@ -26,6 +27,8 @@ def is_own_folder(folder: Path, target: Target, root: Path) -> bool:
     """Knows the locks, the cache, the certificates, an OCI layout, a prefix, a bundle and the badges."""
     locks = root / "lockfiles"
     if folder in (locks, locks / target.name, places.cache().resolve(), places.home().resolve()):
+        return True
+    if _head(folder / cache.TAG) == cache.TAG_TEXT:
         return True
     if (folder / "oci-layout").is_file() or (folder / "share/tpuenv/manifest.json").is_file():
         return True

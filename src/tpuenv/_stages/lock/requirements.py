@@ -9,7 +9,7 @@ from tpuenv._ground.util import files, logins
 
 
 def _line(wheel: Wheel) -> str:
-    pin = (wheel.source and wheel.source.archive) or wheel
+    pin = wheel.download
     if pin.url.startswith(PYPI_FILES) and not wheel.asked:
         return f"{wheel.name}=={wheel.version}"
     url = logins.join(wheel.asked or pin.url, pin.login)

@@ -16,7 +16,6 @@ from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import logins
 from tpuenv._means.sources.checkout import Repository
 from tpuenv._means.sources.from_source import Build, ensure
-from tpuenv._stages.lock.origins import download_of
 from tpuenv._stages.lock.resolvers import Resolver
 from tpuenv._stages.lock.wheels import Catalogue, cutoff
 from tpuenv._stages.lock.wording import Unsolvable
@@ -24,7 +23,7 @@ from tpuenv.errors import FaultError, InputError, ResolutionError
 
 
 def _login_of(wheel: Wheel) -> str:
-    return (wheel.source and wheel.source.login) or download_of(wheel).login
+    return (wheel.source and wheel.source.login) or wheel.download.login
 
 
 @dataclass
@@ -84,7 +83,7 @@ class Sources:
             return self.catalogue.pin(name, version, keep)
         archive = self.catalogue.file_pin(name, version, self.catalogue.sdists(name)[version])
         for earlier in self.earlier:
-            if earlier.source and not earlier.asked and download_of(earlier).sha256 == archive.sha256:
+            if earlier.source and not earlier.asked and earlier.download.sha256 == archive.sha256:
                 return replace(earlier, source=replace(earlier.source, archive=archive))
         return self._built(Source(archive=archive))
 

@@ -108,7 +108,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
         lambda name: sources.pin(name, resolution.versions[name], keep), resolution.via, WORKERS
     )
     _check_sources(project, target, start, listed, options)
-    from_extras = {wheel.name for wheel in listed if origins.download_of(wheel).index}
+    from_extras = {wheel.name for wheel in listed if wheel.download.index}
     conda_pins = _with_torch(start.channel, target, from_index, from_extras, earlier, options)
     provided = {pin.provides for pin in conda_pins if pin.provides}
     installed = set(resolution.via)
