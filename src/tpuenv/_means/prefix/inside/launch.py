@@ -16,5 +16,5 @@ if __name__ == "__main__":
     from IPython.core.application import SYSTEM_CONFIG_DIRS
 
     SYSTEM_CONFIG_DIRS.clear()
-    sys.argv.append("--profile=tpuenv")
+    sys.argv += ["--profile=tpuenv", "--IPKernelApp.auto_create=True"]
     runpy.run_module("ipykernel_launcher", run_name="__main__")
