@@ -12,7 +12,7 @@ _IN_USE = re.compile(r"(?:TPU is|libtpu\.so) already in used? by (?:process with
 _NODE_BUSY = re.compile(r"open\((/dev/(?:accel|vfio/)\d+)\): Device or resource busy")
 _NODE_REFUSED = re.compile(r"open\((/dev/(?:accel|vfio/)\d+)\): Operation not permitted")
 _TIMED_OUT = re.compile(r"DEADLINE_EXCEEDED|Deadline Exceeded|Barrier timed out")
-_TOO_FEW_ADDRESSES = re.compile(r"Expected \d+ worker addresses, got 1\b")
+_TOO_FEW_ADDRESSES = re.compile(r"Expected \d+ worker addresses, got \d+")
 _BARE_HOST_NAMES = re.compile(r"worker\.split\(':'\)\[2\].*IndexError", re.DOTALL)
 NO_NODES = (
     "No TPU device node is visible: a container needs --privileged or --device, "
@@ -61,12 +61,15 @@ def never_started(failure: NotPassed, peers: Peers | None, seconds: float) -> No
 
 def misconfigured(text: str, env: Mapping[str, str]) -> str | None:
     """A sentence if the machine's set-up, and not the image, explains the failure."""
-    if env.get("TPU_PROCESS_ADDRESSES") == "local" and _TOO_FEW_ADDRESSES.search(text):
-        return "TPU_PROCESS_ADDRESSES=local gives xmp.spawn one address for all its workers; unset it."
+    if (addresses := env.get("TPU_PROCESS_ADDRESSES")) and _TOO_FEW_ADDRESSES.search(text):
+        return (
+            f"TPU_PROCESS_ADDRESSES={addresses[:100]} has no address for each of xmp.spawn's workers; "
+            "unset it, with CLOUD_TPU_TASK_ID and TPU_PROCESS_PORT."
+        )
     if _BARE_HOST_NAMES.search(text):
         return (
             "This VM's worker-network-endpoints are bare host names, which the framework can't read. Set "
-            "TPU_SKIP_MDS_QUERY=1 and describe the slice in variables; `tpuenv doctor` lists them."
+            "TPU_SKIP_MDS_QUERY=1, and describe the slice in the other TPU_* variables."
         )
     if refused := _NODE_REFUSED.search(text):
         return (

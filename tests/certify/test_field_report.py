@@ -143,6 +143,9 @@ def test_the_log_keeps_its_end_and_hides_a_secret_that_came_in_pieces(tmp_path):
         ("environ({'DB_PASSWORD': 'two words'})", "two words"),
         ("the proxy refused p@ssword", "p@ssword"),
         ("x0123456789abcdef012345", "0123456789abcdef"),
+        ("cut short: x0123456789ab...", "456789ab"),
+        ("9abcdef012345 was cut off", "9abcdef"),
+        ("'me:letmein@registry.example/team/image' is no reference", "letmein"),
         (f"-----BEGIN PRIVATE KEY-----\n{KEY_LINE}\nshortEnd==", "shortEnd"),
         (f"{KEY_LINE}\n-----END PRIVATE KEY-----", KEY_LINE),
     ],
@@ -157,7 +160,13 @@ def test_secrets_are_hidden(text, secret):
 
 
 def test_what_explains_a_failure_is_kept():
-    kept = ["sha256:" + "0a" * 32, "0a" * 32, "TPU_WORKER_ID=2", "open(/dev/vfio/0): Device or resource busy"]
+    kept = [
+        "sha256:" + "0a" * 32,
+        "0a" * 32,
+        "TPU_WORKER_ID=2",
+        "image:tag@sha256:0a",
+        "open(/dev/vfio/0): Device or resource busy",
+    ]
     assert Scrubber(MACHINES["kaggle"][1]).data(kept) == kept
 
 

@@ -62,6 +62,8 @@ def test_a_cause_is_named_only_when_it_is_the_cause():
     assert "--privileged" in causes.misconfigured(REFUSED, {})
     assert causes.misconfigured("out of memory", {"TPU_PROCESS_ADDRESSES": "local"}) is None
     assert causes.misconfigured("Expected 4 worker addresses, got 1.", {}) is None
+    one_for_each_host = {"TPU_PROCESS_ADDRESSES": "a:8471,b:8471"}
+    assert "unset it" in causes.misconfigured("Expected 8 worker addresses, got 2.", one_for_each_host)
 
 
 def test_simulation_overrides_a_tpu_machines_variables(spec_data):
