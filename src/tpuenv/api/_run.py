@@ -9,8 +9,20 @@ from tpuenv._ground.model.certificate import Level
 from tpuenv._means.engines.client import Client
 from tpuenv._stages.publish import signing, verify
 from tpuenv._stages.run import choice, stage
+from tpuenv._stages.run.gcloud import KINDS, Kind
 from tpuenv._stages.run.request import Request
-from tpuenv.api._call import AnyPath, Paths, Result, Texts, calling, check_level, check_seconds, texts, words
+from tpuenv.api._call import (
+    AnyPath,
+    Paths,
+    Result,
+    Texts,
+    calling,
+    check_choice,
+    check_level,
+    check_seconds,
+    texts,
+    words,
+)
 from tpuenv.errors import CommandError
 
 
@@ -53,6 +65,8 @@ def run(
     grace: int | None = None,
     root: bool = False,
     sudo: bool = False,
+    privileged: bool = False,
+    compile_cache: str | None = None,
     cpu: bool = False,
     accelerator: str | None = None,
     require: Level | None = None,
@@ -66,10 +80,21 @@ def run(
     folder: str | None = None,
     ssh_flags: Texts = (),
     internal_ip: bool = False,
+    tunnel_through_iap: bool = False,
+    slice_kind: Kind | None = None,
     jobset: bool = False,
     topology: str | None = None,
     secrets: Texts = (),
     service_account: str | None = None,
+    slices: int | None = None,
+    chips_per_host: int | None = None,
+    spot: bool = False,
+    reservation: str | None = None,
+    placement_policy: str | None = None,
+    node_selectors: Texts = (),
+    queue: str | None = None,
+    host_network: bool | None = None,
+    restarts: int | None = None,
     no_tpu: bool = False,
     offline: bool = False,
     find_links: Paths = (),
@@ -93,6 +118,8 @@ def run(
         grace: Seconds from SIGTERM to SIGKILL. The default is 120.
         root: Run as root, and not as the user.
         sudo: Call Docker through sudo.
+        privileged: Give the container every privilege, whatever its chips are known to need.
+        compile_cache: Where jax keeps compiled programs: a `gs://` address, a folder, or on GKE a claim.
         cpu: Leave this machine's TPU alone.
         accelerator: The type of TPU, where it can't be detected. The default is the image's.
         require: Refuse an image with no certificate of this level.
@@ -100,16 +127,27 @@ def run(
         identity: Require a signature by this Sigstore identity.
         issuer: The identity's issuer. The default is GitHub Actions.
         stdout_to_stderr: Send the command's output to standard error, and give it no terminal.
-        slice: Run on every worker of this TPU, through gcloud.
+        slice: Run on every worker of this TPU VM, instance or managed instance group, through gcloud.
         zone: The slice's zone.
         cloud_project: The slice's Google Cloud project.
         folder: The folder on each worker to run in. The default is the home folder.
         ssh_flags: Passed on to gcloud.
         internal_ip: Passed on to gcloud.
+        tunnel_through_iap: Reach the workers through Identity-Aware Proxy.
+        slice_kind: "tpu-vm", "instance", "group" or "regional-group". By default they are tried in turn.
         jobset: Only give a JobSet for GKE.
         topology: The JobSet's, like "4x4". The default is the accelerator's.
         secrets: Kubernetes Secrets whose variables the pods get.
         service_account: The pods' Kubernetes service account.
+        slices: The number of slices that the JobSet spans. The default is 1.
+        chips_per_host: 4 or 8, for a type that comes both ways.
+        spot: Ask for Spot nodes.
+        reservation: Ask for nodes of this reservation.
+        placement_policy: Ask for nodes under this workload policy.
+        node_selectors: Each is `LABEL=VALUE`, which the nodes must have too.
+        queue: The local queue in which Kueue holds the JobSet.
+        host_network: Put the pods on their hosts' network. By default only several slices are.
+        restarts: How often the JobSet starts again after a failure. The default is 3.
         no_tpu: Use the variant without libtpu.
         offline: Build from the cache alone.
         find_links: Folders in which to look for files first.
@@ -117,6 +155,7 @@ def run(
     with calling(project, cache, log) as call:
         check_level(require)
         check_seconds("grace", grace)
+        check_choice("slice_kind", slice_kind, KINDS)
         request = Request(
             target=target,
             command=words(command),
@@ -129,6 +168,8 @@ def run(
             grace=grace,
             root=root,
             sudo=sudo,
+            privileged=privileged,
+            compile_cache=compile_cache,
             cpu=cpu,
             accelerator=accelerators.normalised(accelerator) if accelerator else None,
             require=require,
@@ -140,10 +181,21 @@ def run(
             folder=folder,
             ssh_flags=texts(ssh_flags),
             internal_ip=internal_ip,
+            tunnel_through_iap=tunnel_through_iap,
+            slice_kind=slice_kind,
             jobset=jobset,
             topology=topology,
             secrets=texts(secrets),
             service_account=service_account,
+            slices=slices,
+            chips_per_host=chips_per_host,
+            spot=spot,
+            reservation=reservation,
+            placement_policy=placement_policy,
+            node_selectors=texts(node_selectors),
+            queue=queue,
+            host_network=host_network,
+            restarts=restarts,
         )
         request.check()
         job = request.job()

@@ -19,7 +19,7 @@ def register(commands: "Commands") -> None:
         "tpuenv run ghcr.io/you/tpuenv:tpu-vm-v4 --detach --mount /mnt/data:/data:ro -- python train.py",
         "tpuenv run tpu-vm-v4 --dry-run -- python train.py",
         "tpuenv run ghcr.io/you/tpuenv:tpu-vm-v4 --slice my-tpu --zone us-central2-b -- python train.py",
-        "tpuenv run ghcr.io/you/tpuenv:jax-only --jobset --accelerator v6e-16 -- tpuenv-smoke",
+        "tpuenv run ghcr.io/you/tpuenv:jax-only --jobset --accelerator v6e-16 --spot -- python train.py",
     )
     run_options.add(parser)
 

@@ -89,7 +89,7 @@ _NAME = re.compile(
     r"(?:[-_: ](?:(?P<size>[0-9]{1,5})|(?P<topology>[0-9]{1,3}(?:x[0-9]{1,3}){1,2})))?"
 )
 _CUBE_SIDE, _LONGEST_SIDE = 4, 256
-_CHIPS_PER_HOST = 4
+CHIPS_PER_HOST = 4
 
 
 def _sides(topology: str) -> list[int]:
@@ -112,13 +112,18 @@ def _topologies(generation: _Generation) -> list[str]:
     return generation.topologies.split() + ["x".join(str(_CUBE_SIDE * side) for side in box) for box in boxes]
 
 
+def named(generation: str, chips: int) -> str:
+    """Names the type that has this many chips."""
+    return f"{generation}-{chips * _GENERATIONS[generation].cores_per_chip}"
+
+
 def _slice(name: str, topology: str) -> Accelerator:
     generation = _GENERATIONS[name]
     chips = math.prod(_sides(topology))
-    hosts = 1 if chips <= generation.most_on_one_host else chips // _CHIPS_PER_HOST
+    hosts = 1 if chips <= generation.most_on_one_host else chips // CHIPS_PER_HOST
     devices = chips * generation.devices_per_chip
     return Accelerator(
-        accelerator_type=f"{name}-{chips * generation.cores_per_chip}",
+        accelerator_type=named(name, chips),
         chips=chips,
         hosts=hosts,
         jax_device_count=devices,
@@ -175,6 +180,22 @@ def normalised(name: str) -> str:
     """Spells a type as Google does, also for a slice that the table lacks."""
     generation, size = split(name)
     return f"{generation}-{size}"
+
+
+def chips(name: str) -> int:
+    """Counts a type's chips, also for a slice that the table lacks."""
+    generation, size = split(name)
+    return size // _GENERATIONS[generation].cores_per_chip
+
+
+def host_sizes(name: str) -> list[int]:
+    """Lists the numbers of chips that a type's hosts can have. A v6e-8 is one host of 8, or two of 4."""
+    generation, _ = split(name)
+    count = chips(name)
+    sizes = {CHIPS_PER_HOST} if count % CHIPS_PER_HOST == 0 else set()
+    if count <= _GENERATIONS[generation].most_on_one_host:
+        sizes.add(count)
+    return sorted(sizes)
 
 
 def shaped(name: str) -> Accelerator:

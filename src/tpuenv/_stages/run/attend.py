@@ -2,8 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 from tpuenv._ground.util import process, ui
@@ -13,24 +13,16 @@ Signaller = Callable[[str], Sequence[str]]
 _PASSED_ON = {signal.SIGTERM: "TERM", signal.SIGHUP: "TERM", signal.SIGINT: "INT"}
 
 
-def attend(command: Sequence[str], signaller: Signaller, *, terminal: bool, stdout: int | None) -> int:
-    """Runs the job's client, and gives the job's exit status.
+@contextmanager
+def passing_signals(send: Callable[[str], bool]) -> Iterator[None]:
+    """Within the block, `send` gets the name of each signal, and says whether the job got it."""
 
-    Without a terminal, the client is kept out of our process group, or it would get each signal as well.
-    """
-    with (
-        process.started(command, stdout=stdout, start_new_session=not terminal) as child,
-        ExitStack() as undo,
-    ):
+    def pass_on(number: int, _: FrameType | None) -> None:
+        name = _PASSED_ON[signal.Signals(number)]
+        if send(name) and number != signal.SIGHUP:
+            ui.say(f"Passed SIG{name} on to the job")
 
-        def pass_on(number: int, _: FrameType | None) -> None:
-            name = _PASSED_ON[signal.Signals(number)]
-            if process.run(signaller(name), check=False).returncode:
-                # The job hasn't started, or can't be reached.
-                child.terminate()
-            elif number != signal.SIGHUP:
-                ui.say(f"Passed SIG{name} on to the job")
-
+    with ExitStack() as undo:
         # Python lets only the main thread handle signals.
         if threading.current_thread() is threading.main_thread():
             for number in _PASSED_ON:
@@ -38,6 +30,24 @@ def attend(command: Sequence[str], signaller: Signaller, *, terminal: bool, stdo
                 if signal.getsignal(number) != signal.SIG_IGN:
                     earlier = signal.signal(number, pass_on)
                     undo.callback(signal.signal, number, earlier)
-        status = child.wait()
+        yield
+
+
+def attend(command: Sequence[str], signaller: Signaller, *, terminal: bool, stdout: int | None) -> int:
+    """Runs the job's client, and gives the job's exit status.
+
+    Without a terminal, the client is kept out of our process group, or it would get each signal as well.
+    """
+    with process.started(command, stdout=stdout, start_new_session=not terminal) as child:
+
+        def send(name: str) -> bool:
+            if process.run(signaller(name), check=False).returncode == 0:
+                return True
+            # The job hasn't started, or can't be reached.
+            child.terminate()
+            return False
+
+        with passing_signals(send):
+            status = child.wait()
     # A shell reports death by a signal as 128 plus its number.
     return status if status >= 0 else 128 - status

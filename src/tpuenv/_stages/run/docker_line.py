@@ -6,11 +6,11 @@ from tpuenv._ground.model.machine import Tpu
 from tpuenv._means.engines.base import ON_CPU, SHARED_MEMORY, Container, flags
 from tpuenv._means.engines.client import Client
 from tpuenv._means.engines.mounts import HUGGING_FACE, WORK, Mount
+from tpuenv._stages.run import compile_cache
 from tpuenv._stages.run.host import Host
 from tpuenv._stages.run.job import Job
 
 CREDENTIALS = "/run/secrets/google.json"
-_XLA = "/cache/xla"
 
 
 def _csv_field(text: str) -> str:
@@ -28,11 +28,15 @@ def _mount(mount: Mount) -> str:
 
 
 def command(client: Client, job: Job, host: Host, tpu: Tpu | None, *extra: str) -> list[str]:
-    own = [Mount(host.folder, WORK), Mount(host.hugging_face, HUGGING_FACE), Mount(host.xla, _XLA)]
+    own = [
+        Mount(host.folder, WORK),
+        Mount(host.hugging_face, HUGGING_FACE),
+        Mount(host.xla, compile_cache.FOLDER),
+    ]
     mounts = {mount.target: mount for mount in (*own, *job.mounts)}
     env: dict[str, str | None] = {
         "HF_HOME": HUGGING_FACE,
-        "JAX_COMPILATION_CACHE_DIR": f"{_XLA}/jax",
+        compile_cache.JAX_VARIABLE: compile_cache.JAX_FOLDER,
         # Docker's init then signals a shell's children and torch_xla's workers too.
         "TINI_KILL_PROCESS_GROUP": "1",
         "PYTHONUNBUFFERED": "1",
@@ -44,6 +48,8 @@ def command(client: Client, job: Job, host: Host, tpu: Tpu | None, *extra: str) 
         words += flags(Container((), tpu=tpu))
     else:
         words.append(f"--shm-size={SHARED_MEMORY >> 30}g")
+    if job.privileged and "--privileged" not in words:
+        words.append("--privileged")
     if not job.root:
         words += [f"--user={host.user}", *(f"--group-add={group}" for group in host.groups)]
         env |= {"HOME": "/tmp", "USER": host.login}

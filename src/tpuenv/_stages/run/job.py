@@ -22,6 +22,7 @@ class Job:
     root: bool = False
     grace: int = DEFAULT_GRACE
     """Seconds from SIGTERM to SIGKILL."""
+    privileged: bool = False
 
 
 def check_name(text: str) -> str:

@@ -1,49 +1,19 @@
 """A job as a JobSet for GKE, which needs no privileges from version 1.28 on."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import yaml
 
-from tpuenv._ground.model import accelerators
+from tpuenv._ground.util import ui
+from tpuenv._stages.run import nodes
 from tpuenv._stages.run.job import Job
+from tpuenv._stages.run.nodes import Placement
 from tpuenv.errors import InputError
 
-_LABELS = {
-    "v4": "tpu-v4-podslice",
-    "v5litepod": "tpu-v5-lite-podslice",
-    "v5p": "tpu-v5p-slice",
-    "v6e": "tpu-v6e-slice",
-    "tpu7x": "tpu7x",
-}
-_FLAT = ("v5litepod", "v6e")
-"""Their topologies have two axes, their names count chips, and up to 8 chips share a host."""
 _PORTS = {"runtime": 8471, "metrics": 8431}
 RESTARTS = 3
-
-
-def _shape(accelerator: str, topology: str | None) -> tuple[str, str, int, int]:
-    """Gives GKE's label, the topology, the number of hosts, and the chips on each."""
-    generation, size = accelerators.split(accelerator)
-    if generation not in _LABELS:
-        raise InputError(f"No GKE node label is known for {accelerator}.", "Name another with --accelerator.")
-    row, flat = accelerators.table().get(f"{generation}-{size}"), generation in _FLAT
-    chips = size if flat else size // 2
-    axes = (topology or (row.topology if row else "")).strip().lower()
-    length = r"[1-9]\d{0,2}"
-    if not re.fullmatch(f"{length}x{length}" if flat else f"{length}x{length}x{length}", axes):
-        example = "4x8" if flat else "2x4x4"
-        raise InputError(f"{accelerator} needs a topology like {example}.", "Give it with --topology.")
-    if (count := math.prod(map(int, axes.split("x")))) != chips:
-        raise InputError(
-            f"{axes} is {count} chips, and {accelerator} has {chips}.",
-            "Make --accelerator and --topology agree.",
-        )
-    most_on_one_host = 8 if flat else 4
-    each = chips if chips <= most_on_one_host else 4
-    return _LABELS[generation], axes, chips // each, each
 
 
 def _literal(text: str) -> str:
@@ -71,6 +41,7 @@ def _pod(job: Job, chips: int, secrets: Sequence[str]) -> dict[str, Any]:
         "ports": [{"name": name, "containerPort": port, "protocol": "TCP"} for name, port in _PORTS.items()],
         "resources": {side: {"google.com/tpu": str(chips)} for side in ("requests", "limits")},
         "volumeMounts": mounts,
+        "securityContext": {"privileged": True} if job.privileged else None,
     }
     return {
         "restartPolicy": "Never",
@@ -82,33 +53,57 @@ def _pod(job: Job, chips: int, secrets: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def _scheduling(selector: dict[str, str]) -> dict[str, Any]:
+    # GKE taints TPU nodes, and the Spot nodes that it provisions by itself.
+    taints = ["google.com/tpu"]
+    if nodes.SPOT in selector:
+        taints.append(nodes.SPOT)
+    return {"nodeSelector": selector, "tolerations": [{"key": key, "operator": "Exists"} for key in taints]}
+
+
+def _metadata(name: str, queue: str | None, pods: int) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"name": name}
+    if queue is not None:
+        metadata["labels"] = {"kueue.x-k8s.io/queue-name": nodes.label_value("--queue", queue)}
+    if pods > 1:
+        # Each slice gets a node pool to itself.
+        metadata["annotations"] = {
+            "alpha.jobset.sigs.k8s.io/exclusive-topology": "cloud.google.com/gke-nodepool"
+        }
+    return metadata
+
+
 def manifest(
     job: Job,
     accelerator: str,
     topology: str | None = None,
     secrets: Sequence[str] = (),
     service_account: str | None = None,
+    placement: Placement | None = None,
+    restarts: int = RESTARTS,
 ) -> dict[str, Any]:
-    label, axes, hosts, chips = _shape(accelerator, topology)
-    selector = {"cloud.google.com/gke-tpu-accelerator": label, "cloud.google.com/gke-tpu-topology": axes}
-    pod = {"nodeSelector": selector} | _pod(job, chips, secrets)
+    placement = placement or Placement()
+    wanted = nodes.wanted(accelerator, topology, placement)
+    pod = _scheduling(wanted.selector) | _pod(job, wanted.chips_per_host, secrets)
     if service_account:
         pod["serviceAccountName"] = service_account
-    # One failed worker fails the slice, which then restarts as a whole.
+    # Traffic between slices crosses the data centre's network, where the pods' own network slows it.
+    host_network = placement.slices > 1 if placement.host_network is None else placement.host_network
+    if host_network:
+        pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+        if service_account:
+            ui.warn("Workload Identity doesn't reach a pod on its host's network; see --no-host-network")
+    # One failed worker fails its slice, and then all slices restart.
+    hosts = wanted.hosts
     workers = {"parallelism": hosts, "completions": hosts, "completionMode": "Indexed", "backoffLimit": 0}
-    metadata: dict[str, Any] = {"name": job.name}
-    if hosts > 1:
-        metadata["annotations"] = {
-            "alpha.jobset.sigs.k8s.io/exclusive-topology": "cloud.google.com/gke-nodepool"
-        }
     template = {"spec": workers | {"template": {"spec": pod}}}
     return {
         "apiVersion": "jobset.x-k8s.io/v1alpha2",
         "kind": "JobSet",
-        "metadata": metadata,
+        "metadata": _metadata(job.name, placement.queue, hosts * placement.slices),
         "spec": {
-            "failurePolicy": {"maxRestarts": RESTARTS},
-            "replicatedJobs": [{"name": "slice", "replicas": 1, "template": template}],
+            "failurePolicy": {"maxRestarts": restarts},
+            "replicatedJobs": [{"name": "slice", "replicas": placement.slices, "template": template}],
         },
     }
 

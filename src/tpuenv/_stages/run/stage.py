@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,16 @@ from tpuenv._ground.store.settings import Settings
 from tpuenv._ground.util import process, ui
 from tpuenv._means.engines.base import machine_variables
 from tpuenv._means.engines.client import OWN_FAILURE, Client
-from tpuenv._stages.run import docker_line, host
+from tpuenv._stages.run import compile_cache, docker_line, host, lookup
 from tpuenv._stages.run.attend import attend
 from tpuenv._stages.run.choice import Chosen
-from tpuenv._stages.run.gcloud import Slice
 from tpuenv._stages.run.job import Job
+from tpuenv._stages.run.remote import Remote
 from tpuenv._stages.run.request import Request, on_host
+from tpuenv._stages.run.scripts import Scripts
 from tpuenv.errors import OutsideError
+
+_STDOUT = 1
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,12 @@ class Launch:
 def launch(request: Request, job: Job, chosen: Chosen, folder: Path) -> Launch:
     """Starts the job where the request says. On this machine it runs in `folder`."""
     job = replace(job, image=chosen.image)
+    if chosen.no_tpu and (request.jobset or request.slice):
+        ui.warn(f"{chosen.name} has no libtpu, so it can't use the slice's chips")
     if request.jobset:
         return _for_gke(request, job, chosen)
     if request.slice:
-        return _on_slice(request, job, chosen, request.slice)
+        return _on_slice(request, job, chosen)
     return _here(request, job, chosen, folder)
 
 
@@ -71,6 +75,7 @@ def _here(request: Request, job: Job, chosen: Chosen, folder: Path) -> Launch:
     env: dict[str, str | None] = {}
     if tpu:
         env.update(machine_variables())
+        compile_cache.warn_unless_shared(job, accelerator)
     if "HF_TOKEN" in os.environ:
         env["HF_TOKEN"] = None
     job = on_host(replace(job, env={**env, **job.env}), caller, request.google_credentials)
@@ -92,52 +97,17 @@ def _here(request: Request, job: Job, chosen: Chosen, folder: Path) -> Launch:
     client.version()
     if chosen.reference:
         client.pull(chosen.reference)
-    return _start(request, job, line, client.command, terminal)
+    return _start_here(request, job, line, client, terminal)
 
 
-def _on_slice(request: Request, job: Job, chosen: Chosen, name: str) -> Launch:
-    client = Client(request.sudo)
-    flags = [f"--ssh-flag={flag}" for flag in request.ssh_flags]
-    if request.internal_ip:
-        flags.append("--internal-ip")
-    workers = Slice(name, request.zone, request.cloud_project, flags)
-    accelerator = request.accelerator or chosen.accelerator
-    if not request.dry_run:
-        accelerator = workers.accelerator(Settings())
-    chosen.admit(accelerator, request.require)
-
-    worker = host.worker()
-    worker = replace(worker, folder=worker.path(request.folder or "~"))
-    job = on_host(job, worker, request.google_credentials)
-    prepare = workers.prepare(client, job.image)
-    line = workers.everywhere(docker_line.command(client, job, worker, machine.expected(accelerator)))
-    if request.dry_run:
-        return Launch(script=f"{host.shell(prepare)}\n{host.shell(line)}", command=line, prepare=prepare)
-    ui.say(f"Pulling {job.image} on every worker of {name}")
-    pulled = process.watch(prepare)
-    if pulled.status:
-        raise OutsideError(
-            f"Not every worker has the image, so nothing was started:\n{process.tail(pulled.stderr, 5)}",
-            "Each needs a login to the registry, and Docker: add --sudo if its socket is refused.",
-        )
-
-    def docker(*words: str) -> list[str]:
-        return workers.everywhere(client.command(*words))
-
-    return _start(request, job, line, docker, terminal=False)
-
-
-def _start(
-    request: Request, job: Job, line: list[str], docker: Callable[..., list[str]], terminal: bool
-) -> Launch:
-    """Runs `line`. `docker("stop", name)` must give the command that stops the job wherever it runs."""
+def _start_here(request: Request, job: Job, line: list[str], client: Client, terminal: bool) -> Launch:
     if job.detach:
         process.run(line)
-        follow = host.shell(docker("logs", "--follow", job.name))
-        return Launch(command=line, follow=follow, stop=host.shell(docker("stop", job.name)))
+        follow = host.shell(client.command("logs", "--follow", job.name))
+        return Launch(command=line, follow=follow, stop=host.shell(client.command("stop", job.name)))
     status = attend(
         line,
-        lambda signal_name: docker("kill", f"--signal={signal_name}", job.name),
+        lambda signal_name: client.command("kill", f"--signal={signal_name}", job.name),
         terminal=terminal,
         stdout=process.STDERR if request.stdout_to_stderr else None,
     )
@@ -148,10 +118,48 @@ def _start(
     return Launch(command=line, status=status)
 
 
+def _on_slice(request: Request, job: Job, chosen: Chosen) -> Launch:
+    if request.dry_run:
+        accelerator = request.accelerator or chosen.accelerator
+        workers = replace(request.workers(), kind=request.slice_kind or lookup.likely_kind(accelerator))
+    else:
+        workers, accelerator = lookup.find(request.workers(), request.slice_kind, request.accelerator)
+    chosen.admit(accelerator, request.require)
+    compile_cache.warn_unless_shared(job, accelerator, len(workers.members))
+
+    worker = host.worker()
+    worker = replace(worker, folder=worker.path(request.folder or "~"))
+    detached = replace(on_host(job, worker, request.google_credentials), detach=True)
+    client, tpu = Client(request.sudo), machine.expected(accelerator)
+    scripts = Scripts(client, job.name)
+    start = scripts.start(docker_line.command(client, detached, worker, tpu, f"--label={scripts.label}"))
+    if request.dry_run:
+        first = f"{scripts.forget()}; {scripts.prepare(job.image)}"
+        second = start if job.detach else f"{start} && {scripts.watch()}"
+        lines = f"{workers.line(first)}\n{workers.line(second)}"
+        return Launch(script=lines, command=workers.ssh(second), prepare=workers.ssh(first))
+
+    remote = Remote(workers, scripts)
+    remote.prepare(job.image)
+    remote.start(start)
+    if job.detach:
+        return Launch(command=workers.ssh(start), follow=remote.follow_line, stop=remote.stop_line)
+    status = remote.attend(process.STDERR if request.stdout_to_stderr else _STDOUT)
+    return Launch(command=workers.ssh(start), status=status)
+
+
 def _for_gke(request: Request, job: Job, chosen: Chosen) -> Launch:
     from tpuenv._stages.run import jobset
 
     accelerator = request.accelerator or chosen.accelerator
-    manifest = jobset.manifest(job, accelerator, request.topology, request.secrets, request.service_account)
+    manifest = jobset.manifest(
+        job,
+        accelerator,
+        request.topology,
+        request.secrets,
+        request.service_account,
+        request.placement(),
+        jobset.RESTARTS if request.restarts is None else request.restarts,
+    )
     chosen.admit(accelerator, request.require)
     return Launch(script=jobset.as_yaml(manifest), manifest=manifest)
