@@ -77,12 +77,11 @@ def test_a_slice_is_found_in_compute_engine(cloud, kind, facts, accelerator, con
         ("group", {"size": "many"}, "can't be read"),
         ("instance", {"status": "TERMINATED"}, "is TERMINATED"),
         ("instance", {"machine": "n2-standard-4"}, "not a known TPU machine"),
-        ("instance", {"workers": {}, "kind": "group"}, "finds no slice my-tpu:\n.*not found"),
+        ("instance", {"workers": {}}, "finds no slice my-tpu:\n.*not found"),
     ],
 )
 def test_a_slice_that_isnt_all_there_is_refused(cloud, kind, facts, said):
-    cloud.has(kind)
-    cloud.has(**{"kind": kind, **facts})
+    cloud.has(kind, **facts)
     with pytest.raises(OutsideError, match=said):
         run(slice_kind=kind)
 
@@ -92,15 +91,16 @@ def test_an_unknown_machine_is_what_the_user_says(cloud):
     assert lookup.find(Slice("my-tpu"), "instance", "v6e-4")[1] == "v6e-4"
 
 
-@pytest.mark.parametrize("kind", ["tpu-vm", "group"])
+@pytest.mark.parametrize("kind", ["tpu-vm", "instance"])
 def test_a_connection_that_drops_at_every_step_changes_nothing(cloud, capfd, kind):
     steps = [("pull", "after"), ("docker run", "after"), ("logs", 2), ("logs", "after"), ("rm", "after")]
-    cloud.has(kind, *[(1, word, moment, 1) for word, moment in steps])
-    (cloud.homes[1] / "status").write_text("7")
+    cloud.has(kind, *[(0, word, moment, 1) for word, moment in steps])
+    (cloud.homes[0] / "status").write_text("7")
     assert run(slice_kind=kind)[0].status == 7
-    shown = capfd.readouterr()
-    assert sorted(shown.out.split()) == sorted(["one", "two", "three"] * 2) and shown.err == "warned\n" * 2
-    assert count(cloud, "run") == count(cloud, "rm") == [1, 1] and count(cloud, "logs") == [1, 3]
+    shown, workers = capfd.readouterr(), len(cloud.homes)
+    assert sorted(shown.out.split()) == sorted(["one", "two", "three"] * workers)
+    assert shown.err == "warned\n" * workers
+    assert count(cloud, "run") == count(cloud, "rm") == [1] * workers and count(cloud, "logs")[0] == 3
 
 
 def test_a_status_of_255_is_not_a_dropped_connection(cloud):

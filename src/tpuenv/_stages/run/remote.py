@@ -65,9 +65,10 @@ class Remote:
             return "SSH didn't get through. A VM with no public address needs --tunnel-through-iap."
         if failure.status == _NOT_FOUND:
             return "Install Docker on every worker."
-        if self.workers.iap and b"alpha" in failure.stderr and b"component" in failure.stderr:
-            return "Run `gcloud components install alpha`."
-        return "Each needs a login to the registry, and Docker: add --sudo if its socket is refused."
+        advice = "Each needs a login to the registry, and Docker: add --sudo if its socket is refused."
+        if self.workers.iap and self.workers.kind == "tpu-vm":
+            return f"IAP needs `gcloud components install alpha` here. {advice}"
+        return advice
 
     def start(self, script: str) -> None:
         """Starts the job on all workers or on none, since some alone would wait for the rest."""
