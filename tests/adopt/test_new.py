@@ -61,7 +61,9 @@ def test_every_line_that_cant_work_is_refused_at_once_with_the_nearest(mirror):
         *(("r.txt:2", "scipy==1.12.0"), ("r.txt:3", ""), ("r.txt:4", "sympy==1.0"), ("r.txt:5", "requests")),
     ]
     assert "--python could be 3.9" in refusals[0]["reason"] and not Path("images/t.toml").exists()
-    assert new(*lines, flags=["--nearest"])["versions"]["scipy"] == "1.12.0"
+    assert "--from-index requests" in new(*lines, flags=["--nearest"], status=1)["error"]["message"]
+    versions = new(*lines, flags=["--nearest", "--from-index=requests"])["versions"]
+    assert (versions["scipy"], versions["requests"]) == ("1.12.0", "1.0")
 
 
 def test_a_contradiction_names_its_lines():
@@ -138,7 +140,7 @@ def test_an_sdist_that_doesnt_build_is_named_and_can_be_dropped(mirror):
     assert [x["text"] for x in new("flax", "ancient", flags=["--nearest"])["refusals"]] == ["ancient"]
     packages.publish(mirror.root, packages.wheel("user", "1.0", ["ancient"]))
     assert "ancient==1.0 doesn't build" in new("user", flags=["--overwrite"], status=1)["error"]["message"]
-    assert "flax" in Path("images/t.toml").read_text()
+    assert 'ancient = ""' in Path("images/t.toml").read_text()
 
 
 def test_a_source_that_doesnt_build_is_refused(tmp_path):

@@ -23,7 +23,7 @@ from tpuenv._stages.publish.signing import Signer
 from tpuenv._stages.run import request
 from tpuenv._stages.run.host import Host
 from tpuenv._stages.run.job import Job
-from tpuenv._tools.new import stage as new
+from tpuenv._tools.new import adoption as new
 from tpuenv.api._certify import stored
 from tpuenv.cli import certify, run_options
 from tpuenv.cli.common import Result

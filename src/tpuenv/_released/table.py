@@ -145,10 +145,14 @@ MODULES = {
 
 # These names have left their module. Each is listed with its new one, and after a colon its new name.
 NAMES = {
-    "adopt.fit": {"FAMILIES": "_ground.compat.families"},
+    "adopt.fit": {"FAMILIES": "_ground.compat.families", "first_day": "_stages.lock.asked"},
     "adopt.pyproject": {"read": "_released.retired:read_pyproject"},
     "adopt.requirements_file": {"Reader": "_released.retired", "add": "_released.retired"},
-    "adopt.stage": {"Adoption": "_released.retired"},
+    "adopt.stage": {
+        "Adoption": "_released.retired",
+        "MAX_ROUNDS": "_tools.new.adoption",
+        "Refused": "_tools.new.adoption",
+    },
     "adopt.wishes": {"Wishes": "_formats.dependencies.declared:Dependencies"},
     "build.conda": {"interpreter": "_means.interpreter", "require_linux": "_means.interpreter"},
     "build.stage": {

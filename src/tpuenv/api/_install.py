@@ -35,6 +35,7 @@ def install(
     *,
     prefix: AnyPath,
     no_kernel: bool = False,
+    exact: bool = False,
     certify: bool = False,
     no_tpu: bool = False,
     offline: bool = False,
@@ -49,6 +50,7 @@ def install(
         target: The default is the shipped target that fits this machine's TPU.
         prefix: The folder. It must be new, empty, or an earlier prefix, in which your own files are kept.
         no_kernel: Leave out the Jupyter kernel and the cell magic.
+        exact: Set aside the packages that you have added to the prefix. `certify` implies it.
         certify: Then run the smoke suite there.
         no_tpu: Install the variant without libtpu.
         offline: Use the cache alone.
@@ -62,7 +64,9 @@ def install(
         lock, no_tpu = read_lock(target or stage.fitting_target(tpu), no_tpu)
         stage.warn_of_limits(lock, tpu)
         with store.cache.in_use():
-            name = stage.lay_down(lock, folder, store, no_tpu=no_tpu, kernel=not no_kernel)
+            name = stage.lay_down(
+                lock, folder, store, no_tpu=no_tpu, kernel=not no_kernel, exact=exact or certify
+            )
         kernel = place.register(folder, name, ui.warn)
         certified = None
         if certify:

@@ -74,15 +74,16 @@ def _describe(project: Project, name: str, is_own: bool, certificates: list[Cert
         description=target.description,
         accelerator=target.accelerator,
         python=target.python,
-        follows_index=target.parent is None and not is_bounded,
+        follows_index=target.parent is None and not (is_bounded or target.unread),
         lock_folder=project.lock_folder(target),
     )
     lock = project.find_lock(target)
     if lock is None:
         return info
-    digest = lock.digest
+    digest = freshness.digest_in_use(project, target, lock)
     info = replace(
         info,
+        python=lock.python if target.unread else target.python,
         lock="stale" if freshness.problems(project, target) else "current",
         versions=lock.versions,
         no_tpu=bool(lock.unpinned),

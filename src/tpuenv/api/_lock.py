@@ -12,7 +12,7 @@ from tpuenv._ground.model.manifest import Runtime
 from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.util import ui
-from tpuenv._stages.lock import freshness, own_files
+from tpuenv._stages.lock import following, freshness, own_code
 from tpuenv._stages.lock.own_files import LeftOut
 from tpuenv._tools.compare.held import Held
 from tpuenv.api._call import AnyPath, Paths, Result, Texts, calling, check_choice, day, texts
@@ -188,6 +188,6 @@ def _update(
         forced=done.after.forced,
         changes=[Move(*move) for move in done.moves()],
         held_back=held,
-        left_out=own_files.report_left_out(target, project.folder),
+        left_out=own_code.report_left_out(following.followed(project, target), project.folder),
     )
     return summary, done.unfetched

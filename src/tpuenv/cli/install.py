@@ -26,6 +26,7 @@ def register(commands: "Commands") -> None:
     add = parser.add_argument
     add("--prefix", type=common.place, required=True, metavar="DIR", help="gets bin/python")
     add("--no-kernel", action="store_true", help="leave out the Jupyter kernel and the cell magic")
+    add("--exact", action="store_true", help="set aside the packages that you have added to the prefix")
     add("--certify", action="store_true", help="then run the smoke suite there")
     parser = common.command(
         commands,
@@ -52,6 +53,7 @@ def install(arguments: Arguments) -> Result:
         arguments.target,
         prefix=arguments.prefix,
         no_kernel=arguments.no_kernel,
+        exact=arguments.exact,
         certify=arguments.certify,
         **common.image_options(arguments),
     )

@@ -1,6 +1,7 @@
 """`tpuenv new`."""
 
 import sys
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +14,16 @@ if TYPE_CHECKING:
     from tpuenv.cli.common import Commands
 
 
+MAX_LISTED = 12
+
+
 def register(commands: "Commands") -> None:
     parser = common.command(
         commands,
         "new",
         run,
         "write and lock a target of your own, from a project's requirements",
-        "tpuenv new my-model --from tpu-vm-v4 -r requirements.txt",
+        "tpuenv new my-model --from tpu-vm-v4 -r .",
         "tpuenv new my-model --from jax-only -r pyproject.toml --extra train",
         "tpuenv new as-it-was --from colab --freeze freeze.txt",
     )
@@ -33,9 +37,10 @@ def register(commands: "Commands") -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="or a pyproject.toml",
+        help="the project's folder, or its requirements, pyproject.toml, setup.py, lock file, "
+        "environment.yml, Dockerfile or notebook",
     )
-    add("--extra", action="append", default=[], help="an extra or a group of the pyproject.toml; repeatable")
+    add("--extra", action="append", default=[], help="an extra or a dependency group; repeatable")
     add("--freeze", type=Path, metavar="FILE", help="the package list of a machine that works")
     add("--nearest", action="store_true", help="take the nearest thing in place of what can't work")
     add(
@@ -45,14 +50,22 @@ def register(commands: "Commands") -> None:
         metavar="PACKAGE",
         help="keep it out, whoever asks; repeatable",
     )
-    add("--python", default="", metavar="3.X", help="default: the parent's")
+    add(
+        "--from-index",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="take it from the index, in place of its address; repeatable",
+    )
+    add("--copy", action="store_true", help="write the dependencies into the target, and follow no file")
+    add("--python", default="", metavar="3.X", help="default: the project's, or the one that suits it best")
     add("--accelerator", default="", metavar="TYPE", help="default: the parent's")
     add(
         "--as-of", type=common.date, metavar="DATE", help="default: the parent's, or later if a line needs it"
     )
     add("--system-package", action="append", default=[], metavar="NAME", help="from Debian; repeatable")
     add("--no-lock", action="store_true", help="only write the target, with no network and no checks")
-    add("--overwrite", action="store_true", help="replace a target of this name")
+    add("--overwrite", action="store_true", help="replace the dependencies of a target of this name")
 
 
 def run(arguments: Arguments) -> Result:
@@ -71,13 +84,29 @@ def run(arguments: Arguments) -> Result:
             system_packages=arguments.system_package,
             no_lock=arguments.no_lock,
             overwrite=arguments.overwrite,
+            copy=arguments.copy,
+            from_index=arguments.from_index,
             log=sys.stderr,
         )
     except api.Refused as error:
         return Result({"refusals": common.plain_data(error.refusals)}, error=error)
     data: dict[str, Any] = {"name": made.name, "path": str(made.path), "notes": made.notes}
     data["refusals"] = common.plain_data(made.changed)
-    lines = [*made.notes, *(f"Changed {one}" for one in made.changed)]
+    data |= {"python": made.python, "asked": made.asked, "follows": made.follows}
+    data |= {"packages": made.packages, "not_carried": made.not_carried}
+    lines = [*made.notes, *(f"Changed {one.briefly()}" for one in made.changed)]
+    if made.not_carried:
+        more = ["and more, which --json lists"] if made.not_carried[MAX_LISTED:] else []
+        lines.append(f"Not carried over:{ui.indented([*made.not_carried[:MAX_LISTED], *more])}")
+    if made.asked:
+        chosen = ", ".join(f"{ui.display(name)}=={version}" for name, version in made.asked.items())
+        lines += textwrap.wrap(
+            f"On Python {made.python}: {chosen}.", 100, subsequent_indent="  ", break_on_hyphens=False
+        )
+    if made.packages:
+        lines.append(f"Installed from the project: {', '.join(made.packages)}.")
+    if made.follows:
+        lines.append(f"After a change to the dependencies in {', '.join(made.follows)}, run `tpuenv lock`.")
     if made.versions is None:
         lines += [f"Wrote {made.path}.", f"Next: tpuenv lock {made.name}"]
         return Result(data, "\n".join(lines))

@@ -3,13 +3,17 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.version import Version
 
 from tpuenv._formats.dependencies import margins, pasted
-from tpuenv._formats.dependencies.declared import public
+from tpuenv._formats.dependencies.declared import Dependencies, Line, public
 from tpuenv._formats.dependencies.versions import MAX_PACKAGES, Certainty, Versions, is_entry
+from tpuenv._ground.compat.families import is_cuda
+from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model.certificate import Certificate
+from tpuenv._ground.model.target import parse_requirement
 from tpuenv._ground.util import ui
 from tpuenv.errors import InputError
 
@@ -52,6 +56,26 @@ def of_parts(parts: Iterable[str | Certificate], source: str) -> Listing:
     ]:
         ui.warn(f"{source} lists two versions, of which the last is taken: {some(twice)}")
     return Listing(found, inexact)
+
+
+def add(listed: Listing, path: Path, declared: Dependencies) -> None:
+    """Takes a machine's list. libtpu and CUDA are left out, since `lock` derives them from the frameworks."""
+    versions = dict(listed.versions)
+    if listed.inexact:
+        declared.notes.append(
+            f"{path} gives no version of these, so they are left out: {some(listed.inexact)}."
+        )
+    python = versions.pop("python", None)
+    declared.python = f"{python.major}.{python.minor}" if python else ""
+    declared.is_listing = declared.is_complete = True
+    declared.only_here = f"{path} lists what a machine had"
+    if not versions:
+        raise InputError(f"{path} lists no package.", "Make it with `pip freeze`.")
+    declared.lines += [
+        Line(str(path), f"{name}=={version}", parse_requirement(f"{name}=={version.public}"))
+        for name, version in versions.items()
+        if not (name in LIBTPUS or is_cuda(name))
+    ]
 
 
 def _may_list(line: str) -> bool:

@@ -133,6 +133,17 @@ def _notebook(text: str) -> Iterator[str]:
             yield "\n".join([*output.traceback, f"{output.ename}: {output.evalue}" if output.ename else ""])
 
 
+def code_cells(text: str, source: str) -> dict[int, str]:
+    """Gives a notebook's code by the numbers of its cells. Any other text has none."""
+    if not _NOTEBOOK.match(text):
+        return {}
+    try:
+        cells = msgspec.json.decode(text, type=_Notebook).cells
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{source} is damaged JSON: {error}.", "Save it again.") from None
+    return {number: "".join(cell.source) for number, cell in enumerate(cells, 1) if cell.cell_type == "code"}
+
+
 def _plain(text: str) -> str:
     """Gives what the program printed, out of any JSON records, and without colours and curly quotes."""
     if '"version"' in text:

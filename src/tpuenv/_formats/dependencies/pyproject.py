@@ -1,7 +1,8 @@
 """The dependencies in a `pyproject.toml`: the standard tables, setuptools' files, Poetry's and uv's."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,92 +10,90 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
-from tpuenv._formats.dependencies import requirements_file
-from tpuenv._formats.dependencies.declared import Dependencies, public
-from tpuenv._ground.model.target import with_extras
+from tpuenv._formats.dependencies import own_package, poetry, requirements_file
+from tpuenv._formats.dependencies.declared import Dependencies, may_apply, shaped
 from tpuenv._ground.util import files
 from tpuenv.errors import InputError
 
 _NAME = re.compile(r"\s*([\w.-]+)\s*(?:\[([^\]]*)\])?")
+_NOT_CARRIED = ("override-dependencies", "exclude-dependencies", "dependency-metadata")
 
 
-def _poetry_bounds(text: str) -> str:
-    """Writes Poetry's bounds, like `^1.2, !=1.4`, as pip's."""
-    return ",".join(_poetry_bound(part.strip()) for part in text.split(","))
-
-
-def _poetry_bound(bound: str) -> str:
-    if bound == "*":
-        return ""
-    if bound[:1].isdigit():
-        return f"=={bound}"
-    found = re.fullmatch(r"([\^~])\s*(\d+(?:\.\d+)*)(\S*)", bound)
-    if not found:
-        return bound
-    sign, release, suffix = found.groups()
-    numbers = [int(number) for number in release.split(".")]
-    # `^` holds the first number that isn't zero, and `~` holds the minor number if there is one.
-    if sign == "^":
-        held = next((place for place, number in enumerate(numbers) if number), len(numbers) - 1)
-    else:
-        held = min(1, len(numbers) - 1)
-    limit = ".".join(map(str, [*numbers[:held], numbers[held] + 1]))
-    return f">={release}{suffix},<{limit}"
-
-
-def _place(table: dict[str, Any]) -> str:
-    """Gives the address or path in a table of Poetry's or uv's, which name a source with the same keys."""
-    if "git" not in table:
-        path = table.get("path")
-        return str(table.get("url") or (f"./{path}" if path else ""))
-    ref = next((f"@{table[key]}" for key in ("rev", "tag", "branch") if key in table), "")
-    inside = f"#subdirectory={table['subdirectory']}" if "subdirectory" in table else ""
-    return f"git+{table['git'].removeprefix('git+')}{ref}{inside}"
-
-
-def _poetry(name: str, entry: Any) -> Iterator[str]:
-    """Writes one of Poetry's dependencies as requirements. It is a version, a table, or a list of tables."""
-    if isinstance(entry, str):
-        entry = {"version": entry}
-    for table in entry if isinstance(entry, list) else [entry]:
-        line = with_extras(name, table.get("extras", ()))
-        line += f" @ {_place(table)} " if _place(table) else _poetry_bounds(table.get("version", "*"))
-        pythons = re.findall(r"([<>=!]+)\s*([\d.*]+)", _poetry_bounds(table.get("python", "*")))
-        markers = [f"python_version {sign} '{version}'" for sign, version in pythons]
-        if "markers" in table:
-            markers.append(f"({table['markers']})")
-        yield f"{line}; {' and '.join(markers)}" if markers else line
+def load(path: Path) -> dict[str, Any]:
+    return files.read_toml(path, requirements_file.MAX_CHARACTERS)
 
 
 def _by_name(table: dict[str, Any]) -> dict[str, Any]:
     return {canonicalize_name(name): value for name, value in table.items()}
 
 
+def _uv(data: dict[str, Any]) -> dict[str, Any]:
+    return dict(data.get("tool", {}).get("uv", {}))
+
+
+def workspace_root(folder: Path) -> Path | None:
+    """Finds the uv workspace that the folder is the root or a member of."""
+    for above in (folder, *(folder / os.path.relpath(x, folder) for x in folder.absolute().parents)):
+        if not (above / "pyproject.toml").is_file():
+            continue
+        if "workspace" not in _uv(load(above / "pyproject.toml")):
+            if above == folder:
+                continue
+            return None
+        if above == folder or any(folder.samefile(member) for member in _members(above).values()):
+            return above
+    return None
+
+
+def _members(root: Path) -> dict[str, Path]:
+    patterns = _uv(load(root / "pyproject.toml")).get("workspace", {}).get("members", ())
+    paths = [path for pattern in (".", *patterns) for path in root.glob(f"{pattern}/pyproject.toml")]
+    return {canonicalize_name(load(path).get("project", {}).get("name", "")): path.parent for path in paths}
+
+
 class _Project:
     def __init__(self, path: Path, declared: Dependencies) -> None:
-        self._data = files.read_toml(path, requirements_file.MAX_CHARACTERS)
+        self._data = load(path)
         self._path, self._declared = path, declared
         self._project, self._tool = self._data.get("project", {}), self._data.get("tool", {})
-        self._poetry = dict(self._tool.get("poetry", {}).get("dependencies", {}))
+        self._poetry = self._tool.get("poetry", {})
+        self._of_poetry = _by_name(self._poetry.get("dependencies", {}))
         self._taken: set[str] = set()
-        python = self._poetry.pop("python", "*")
-        declared.requires_python = str(self._project.get("requires-python") or _poetry_bounds(python))
+        self._root = workspace_root(path.parent) or path.parent
+        # A member of a workspace has the root's sources and indexes, unless it names its own.
+        self._sources: dict[str, tuple[Any, Path]] = {}
+        self._indexes = list(self._poetry.get("source", ()))
+        for folder in dict.fromkeys([self._root, path.parent]):
+            uv = _uv(self._data if folder == path.parent else load(folder / "pyproject.toml"))
+            self._sources |= {name: (x, folder) for name, x in _by_name(uv.get("sources", {})).items()}
+            self._indexes += uv.get("index", ())
 
     def dependencies(self) -> None:
+        declared, uv = self._declared, _uv(self._data)
+        python = "||".join(poetry.alternatives(self._of_poetry.pop("python", "*")))
+        declared.requires_python = declared.requires_python or str(
+            self._project.get("requires-python", python)
+        )
         if "dependencies" in self._project:
             self._add(self._project["dependencies"])
         else:
-            for package, entry in self._poetry.items():
-                if not (isinstance(entry, dict) and entry.get("optional")):
-                    self._add(list(_poetry(package, entry)))
-        named = self._tool.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
-        for name in [named] if isinstance(named, str) else named:
-            requirements_file.Reader(self._declared).read(self._path.parent / name)
-        poetry, uv = self._tool.get("poetry", {}), self._tool.get("uv", {})
-        urls = (index["url"] for index in (*poetry.get("source", ()), *uv.get("index", ())) if "url" in index)
-        self._declared.indexes += map(self._declared.address, urls)
-        self._declared.links += map(self._declared.address, uv.get("find-links", ()))
+            required = {
+                name: x for name, x in self._of_poetry.items() if not poetry.tables(x)[0].get("optional")
+            }
+            self._add_of_poetry(required)
+        self._add_files(self._dynamic.get("dependencies", {}))
+        for index in self._indexes:
+            if "url" in index and not (index.get("explicit") or index.get("priority") == "explicit"):
+                declared.indexes.append(declared.address(index["url"]))
+        declared.indexes += map(declared.address, uv.get("extra-index-url", ()))
+        declared.links += map(declared.address, uv.get("find-links", ()))
         self._add(uv.get("constraint-dependencies", ()), constraint=True)
+        declared.not_carried += [f"{self._path}: uv's {key}" for key in _NOT_CARRIED if uv.get(key)]
+        own_package.of_pyproject(self._path, self._data, declared)
+
+    @property
+    def _dynamic(self) -> dict[str, Any]:
+        return dict(self._tool.get("setuptools", {}).get("dynamic", {}))
 
     def extra(self, name: str) -> None:
         """Adds an extra or a dependency group, once. Of two with one name, the extra is taken."""
@@ -103,19 +102,30 @@ class _Project:
             return
         self._taken.add(wanted)
         extras = _by_name(self._project.get("optional-dependencies", {}))
+        in_files = _by_name(self._dynamic.get("optional-dependencies", {}))
         groups = _by_name(self._data.get("dependency-groups", {}))
-        poetry_extras = _by_name(self._tool.get("poetry", {}).get("extras", {}))
+        poetry_extras = _by_name(self._poetry.get("extras", {}))
+        poetry_groups = _by_name(self._poetry.get("group", {}))
         if wanted in extras:
             self._add(extras[wanted])
+        elif wanted in in_files:
+            self._add_files(in_files[wanted])
         elif wanted in groups:
             # A group may include an extra as if it were a group.
             self._add(self._group(extras | groups, wanted))
         elif wanted in poetry_extras:
-            for package in poetry_extras[wanted]:
-                self._add(list(_poetry(package, self._poetry.get(package, "*"))))
+            names = map(canonicalize_name, poetry_extras[wanted])
+            self._add_of_poetry({name: self._of_poetry.get(name, "*") for name in names})
+        elif wanted in poetry_groups:
+            self._add_of_poetry(poetry_groups[wanted].get("dependencies", {}))
         else:
-            known = ", ".join(poetry_extras | groups | extras)
+            known = ", ".join(poetry_extras | poetry_groups | groups | in_files | extras)
             raise InputError(f"{self._path} has no extra {name!r}.", f"It has: {known or 'none'}.")
+
+    def mention_tpu_extra(self) -> None:
+        names = map(canonicalize_name, self._project.get("optional-dependencies", {}))
+        if not self._taken and (for_tpus := [name for name in names if "tpu" in name.split("-")]):
+            self._declared.notes.append(f"{self._path} has an extra for TPUs: add --extra {for_tpus[0]}.")
 
     def _group(self, groups: dict[str, Any], name: str) -> Sequence[str]:
         try:
@@ -126,37 +136,88 @@ class _Project:
                 f"{self._path}: the dependency group {name!r} can't be read: {reason}.", "Mend that group."
             ) from None
 
+    def _add_files(self, table: dict[str, Any]) -> None:
+        named = table.get("file", [])
+        for name in [named] if isinstance(named, str) else named:
+            requirements_file.Reader(self._declared).read(self._path.parent / name)
+
+    def _add_of_poetry(self, entries: dict[str, Any]) -> None:
+        for name, entry in entries.items():
+            for table in poetry.tables(entry):
+                if "source" in table:
+                    self._bind(name, table["source"])
+            self._add(list(poetry.requirements(name, entry)))
+
+    def _bind(self, package: str, index_name: str) -> None:
+        """Holds a package to the index that the project names for it."""
+        urls = [index.get("url") for index in self._indexes if index.get("name") == index_name]
+        if urls and urls[-1]:
+            self._declared.package_indexes[canonicalize_name(package)] = self._declared.address(urls[-1])
+        elif index_name.lower() != "pypi":
+            raise InputError(
+                f"{self._path} takes {package} from the index {index_name!r}, and gives no address for that.",
+                "Add the index to that file.",
+            )
+
     def _add(self, entries: Sequence[Any], constraint: bool = False) -> None:
-        sources = _by_name(self._tool.get("uv", {}).get("sources", {}))
         if isinstance(entries, str):
             raise TypeError("a list is text")
         for entry in entries:
             head = _NAME.match(entry)
-            name = canonicalize_name(head[1] if head else "")
             # An extra may bring others in by naming the project itself, like `mine[train]`.
-            if head and name == canonicalize_name(self._project.get("name", "")):
+            if head and canonicalize_name(head[1]) == canonicalize_name(self._project.get("name", "")):
                 for extra in (head[2] or "").replace(",", " ").split():
                     self.extra(extra)
                 continue
-            source = sources.get(name)
-            if head and isinstance(source, dict) and _place(source):
-                _, semicolon, marker = entry.partition(";")
-                entry = f"{head[0]} @ {_place(source)} {semicolon}{marker}"
             try:
-                requirements_file.add(
-                    self._declared, str(self._path), entry, self._path.parent, constraint=constraint
-                )
+                lines = self._from_sources(entry, head) if head and not constraint else [entry]
+                for line in lines:
+                    requirements_file.add(
+                        self._declared, str(self._path), line, self._path.parent, constraint=constraint
+                    )
             except InputError as error:
+                # Left out, the name could still come in from the index, as another package's dependency.
+                if head and canonicalize_name(head[1]) in self._sources:
+                    raise InputError(
+                        f"{self._path}: {head[1]}: {error.message}", "Mend its source."
+                    ) from None
                 self._declared.refuse(str(self._path), entry, error.message)
+
+    def _from_sources(self, entry: str, head: re.Match[str]) -> list[str]:
+        """Writes a requirement once for each source that uv's table gives it."""
+        name = canonicalize_name(head[1])
+        listed, folder = self._sources.get(name, ([], self._root))
+        marker = entry.partition(";")[2]
+        lines = []
+        for source in poetry.tables(listed):
+            for_extra = source.get("extra") or source.get("group")
+            if for_extra and canonicalize_name(for_extra) not in self._taken:
+                continue
+            if not may_apply(source.get("marker", "")):
+                continue
+            if "index" in source:
+                self._bind(name, source["index"])
+            else:
+                line = f"{head[0]} @ {self._place(name, source, folder)}"
+                lines.append(poetry.marked(line, marker, source.get("marker", "")))
+        return lines or [entry]
+
+    def _place(self, name: str, source: dict[str, Any], folder: Path) -> str:
+        if source.get("workspace"):
+            member = _members(self._root).get(name) if (self._root / "pyproject.toml").is_file() else None
+            if member is None:
+                raise InputError(f"{name} is said to be in the workspace, and no member has that name.")
+            return f"./{os.path.relpath(member, self._path.parent)}"
+        if "path" in source:
+            return f"./{os.path.relpath(folder / source['path'], self._path.parent)}"
+        return poetry.place(source)
 
 
 def read(path: Path, extras: Sequence[str], declared: Dependencies) -> None:
-    try:
+    declared.opening(path)
+    with shaped(path):
         project = _Project(path, declared)
         project.dependencies()
         for name in extras:
             project.extra(name)
-    except (TypeError, AttributeError, KeyError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} has a table of an unusual shape ({public(str(error))}).", "Use a requirements file."
-        ) from None
+        project.mention_tpu_extra()

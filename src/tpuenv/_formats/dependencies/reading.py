@@ -1,6 +1,5 @@
 """Any of the files that `new` takes, with what tpuenv does by itself taken out."""
 
-import io
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,18 +8,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from tpuenv._formats.dependencies import kinds
 from tpuenv._formats.dependencies import listing as listings
-from tpuenv._formats.dependencies import margins, pasted, pyproject, records, requirements_file
 from tpuenv._formats.dependencies.declared import Dependencies, Line
 from tpuenv._ground.compat import releases
-from tpuenv._ground.compat.families import is_cuda
-from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model.manifest import filename
-from tpuenv._ground.model.target import parse_requirement
-from tpuenv._ground.util import files
 from tpuenv.errors import InputError
 
-_TABLE = re.compile(r"^(?:Package +Version|# +Name +Version)", re.MULTILINE | re.IGNORECASE)
 _NEEDLESS = re.compile(
     r"https://(storage\.googleapis\.com/(jax-releases/libtpu_|libtpu-)|pypi\.(python\.)?org/simple)"
 )
@@ -31,63 +25,43 @@ def read(
     paths: Sequence[Path], extras: Sequence[str], listing: Path | None, project_folder: Path = Path()
 ) -> Dependencies:
     declared = Dependencies(project_folder=project_folder)
-    reader = requirements_file.Reader(declared)
-    paths = [path / "pyproject.toml" if path.is_dir() else path for path in paths]
-    if extras and not any(path.suffix.lower() == ".toml" for path in paths):
-        raise InputError("--extra is for a pyproject.toml.", "Give that file with -r.")
+    sources = kinds.Sources(declared, extras)
     for path in paths:
-        if path.suffix.lower() == ".toml":
-            pyproject.read(path, extras, declared)
-        else:
-            _read_text(path, reader, declared)
+        sources.read(path)
+    if extras and not sources.has_taken_extras:
+        raise InputError("--extra is for a pyproject.toml, a setup.py or a lock file.", "Give that with -r.")
     if listing:
-        _add_listing(listings.read(str(listing)), listing, declared)
-    if paths and not (declared.lines or declared.constraints or declared.refusals):
+        _add_freeze(listing, declared)
+    has_code = any(package.code for package in declared.packages)
+    if paths and not (declared.lines or declared.constraints or declared.refusals or has_code):
         raise InputError(
             f"{paths[0]} names no package.", "Is it the right file? A pyproject.toml may need --extra."
         )
+    _leave_out_needless_indexes(declared)
+    own = {package.name for package in declared.packages}
+    declared.lines = [_from_index(x, declared) for x in declared.lines if x.requirement.name not in own]
+    return declared
+
+
+def _add_freeze(path: Path, declared: Dependencies) -> None:
+    """A project's own file has ranges and commands too, which a machine's list would lose."""
+    if re.search(r"(?i)\.(ya?ml|toml|lock|py)$|dockerfile", path.name):
+        kinds.Sources(declared, ()).read(path)
+    else:
+        listings.add(listings.read(str(path)), path, declared)
+
+
+def _leave_out_needless_indexes(declared: Dependencies) -> None:
     if any(map(_NEEDLESS.match, declared.links)):
         declared.notes.append("The pages of libtpu builds are left out: each framework gets its own libtpu.")
     declared.links = [url for url in dict.fromkeys(declared.links) if not _NEEDLESS.match(url)]
     declared.indexes = [url for url in dict.fromkeys(declared.indexes) if not _NEEDLESS.match(url)]
-    declared.lines = [_from_index(line, declared) for line in declared.lines]
-    return declared
-
-
-def _read_text(path: Path, reader: requirements_file.Reader, declared: Dependencies) -> None:
-    """Reads requirements or a machine's list. The file is opened once, since it may be a pipe."""
-    text = requirements_file.text_of(path)
-    if pasted.is_document(text) or _TABLE.search(text) or _is_log(text):
-        parts = pasted.of_stream(io.StringIO(text), str(path))
-        _add_listing(listings.of_parts(parts, str(path)), path, declared)
-    else:
-        reader.read(path, text=text)
-
-
-def _is_log(text: str) -> bool:
-    """Says whether most of the first lines have a margin or are records, as no requirement does."""
-    lines = [line for line in text[: files.CHUNK].split("\n") if line.strip()][:100]
-    logged = [line for line in lines if margins.strip(line) != line or records.is_record(line)]
-    return 2 * len(logged) > len(lines)
-
-
-def _add_listing(listed: listings.Listing, path: Path, declared: Dependencies) -> None:
-    """Takes a machine's list. libtpu and CUDA are left out, since `lock` derives them from the frameworks."""
-    versions = dict(listed.versions)
-    if listed.inexact:
-        declared.notes.append(
-            f"{path} gives no version of these, so they are left out: {listings.some(listed.inexact)}."
-        )
-    python = versions.pop("python", None)
-    declared.python = f"{python.major}.{python.minor}" if python else ""
-    declared.is_listing = True
-    if not versions:
-        raise InputError(f"{path} lists no package.", "Make it with `pip freeze`.")
-    declared.lines += [
-        Line(str(path), f"{name}=={version}", parse_requirement(f"{name}=={version.public}"))
-        for name, version in versions.items()
-        if not (name in LIBTPUS or is_cuda(name))
-    ]
+    for name, url in list(declared.package_indexes.items()):
+        if _NEEDLESS.match(url):
+            del declared.package_indexes[name]
+        elif name in releases.STACK and url.startswith(_MAKERS):
+            del declared.package_indexes[name]
+            declared.notes.append(f"{name} is taken from the main index, and with no CUDA where that can be.")
 
 
 def _from_index(line: Line, declared: Dependencies) -> Line:

@@ -19,6 +19,7 @@ from tpuenv.errors import InputError
 MAX_CHARACTERS = 8 << 20
 MAX_FILES = 64
 MAX_LINES = 5000
+PACKAGE_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _OPTION = re.compile(r"(--[a-z-]+|-[a-zA-Z])[=\s]*(.*)", re.DOTALL)
 _NAMES = {
     "-r": "--requirement",
@@ -42,7 +43,7 @@ _IGNORED = (
 _INSTALL = re.compile(r"[!%]?(?:python3? -m |uv )?pip3? install ")
 _BY_PLACE = re.compile(
     r"(?:(?P<name>[\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*)?"
-    r"(?P<place>[./]\S*|[\w+.-]+(?::/|/)\S+|\S+\.(?:whl|tar\.gz))(?P<rest>\s+;.*)?"
+    r"(?P<place>[./]\S*|[\w+.-]+(?::/|/)\S+|\S+\.(?:whl|tar\.gz)(?:\[\S*\])?)(?P<rest>\s+;.*)?"
 )
 _ARCHIVE = re.compile(r"\.(whl|zip|tar\.gz)$")
 # Joining two files leaves a BOM in the middle, and a web page or a word processor adds the others.
@@ -61,25 +62,29 @@ def text_of(path: Path) -> str:
     return text.translate(_PASTED)
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Gives each line with its number, without comments, and with continued lines joined."""
     pieces: list[str] = []
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         line = re.split(r"(?:^|\s)#", raw, maxsplit=1)[0].strip()
-        pieces.append(line.removesuffix("\\"))
+        if pieces or line.removesuffix("\\"):
+            pieces.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if joined := " ".join(pieces).strip():
                 yield number - len(pieces) + 1, joined
             pieces.clear()
 
 
-def _expanded(text: str) -> str:
+def _expanded(text: str, declared: Dependencies) -> str:
     """Variables inside a login stay as they are, so that their values are never stored."""
 
     def value(found: re.Match[str]) -> str:
-        if found[1] and found[1] not in os.environ:
+        if not found[1]:
+            return found[0]
+        if found[1] not in os.environ:
             raise InputError(f"The variable {found[1]} is not set: export it.")
-        return os.environ[found[1]] if found[1] else found[0]
+        declared.only_here = f"a line depends on the variable {found[1]}"
+        return os.environ[found[1]]
 
     return re.sub(rf"://[^/\s]+@|{logins.VARIABLE.pattern}", value, text)
 
@@ -91,12 +96,17 @@ def add(declared: Dependencies, origin: str, text: str, folder: Path, *, constra
         place = found["place"].removesuffix(";")
         if "://" in place and not place.startswith("file:"):
             url = declared.address(place)
+            name = found["name"] or _name_in(url)
         else:
-            url = _local(place, folder, declared.project_folder.resolve())
-        if not url:
-            declared.notes.append(f"{origin}: {plain} is the project itself, which `tpuenv run` mounts.")
-            return
-        plain = f"{found['name'] or _name_in(url)} @ {url} {found['rest'] or ''}"
+            named, bracket, extras = place.removeprefix("file://").removeprefix("file:").partition("[")
+            if os.path.isdir(folder / named):
+                _add_folder(
+                    declared, origin, folder / named, extras or (found["name"] or "").partition("[")[2]
+                )
+                return
+            url = _local(declared, folder / named)
+            name = found["name"] or _name_in(url) + bracket + extras
+        plain = f"{name} @ {url} {found['rest'] or ''}"
     requirement = parse_requirement(plain)
     check_address(requirement.url or "")
     lines = declared.constraints if constraint else declared.lines
@@ -111,16 +121,19 @@ def _name_in(url: str) -> str:
     return UNNAMED
 
 
-def _local(place: str, folder: Path, project: Path) -> str:
-    """Gives the file's path from the project's folder, or nothing if the path is `folder` itself."""
-    named = place.removeprefix("file://").removeprefix("file:").partition("[")[0]
-    # Unlike pathlib, os.path raises nothing for a loop of links or a name that is too long.
-    path = Path(os.path.realpath(folder / named))
-    if path == folder.resolve():
-        return ""
-    if not (_ARCHIVE.search(path.name) and os.path.isfile(path) and path.is_relative_to(project)):
-        raise InputError("Only a wheel or an sdist inside the project's folder can be locked by its path.")
-    return f"./{path.relative_to(project)}"
+def _local(declared: Dependencies, path: Path) -> str:
+    """Gives the file's path from the project's folder."""
+    inside = declared.inside(path)
+    if not (inside and _ARCHIVE.search(inside.name) and os.path.isfile(path)):
+        raise InputError("A path must name a wheel, an sdist or a package inside the project's folder.")
+    return f"./{inside}"
+
+
+def _add_folder(declared: Dependencies, origin: str, folder: Path, extras: str) -> None:
+    if any((folder / name).is_file() for name in PACKAGE_FILES):
+        declared.folders.append((folder, tuple(re.findall(r"[\w.-]+", extras))))
+    else:
+        declared.not_carried.append(f"{origin}: the folder {folder}, which has no pyproject.toml or setup.py")
 
 
 def _items(line: str) -> list[str]:
@@ -145,8 +158,9 @@ class Reader:
         if key in self._read:
             return
         self._read.add(key)
+        self._declared.opening(path)
         started = False
-        lines = list(_logical_lines(text_of(path) if text is None else text))
+        lines = list(logical_lines(text_of(path) if text is None else text))
         if len(lines) > MAX_LINES:
             raise InputError(f"{path} has over {MAX_LINES} requirements.", "Is it the right file?")
         for number, line in lines:
@@ -155,11 +169,15 @@ class Reader:
                 self._declared.notes.append(f"{origin}: {line[:60]!r} is taken for a title.")
                 continue
             started = True
-            try:
-                for item in _items(_expanded(line)):
-                    self._item(origin, item, path.parent, constraints)
-            except InputError as error:
-                self._declared.refuse(origin, line, error.message[0].upper() + error.message[1:])
+            self.line(origin, line, path.parent, constraints)
+
+    def line(self, origin: str, text: str, folder: Path, constraints: bool = False) -> None:
+        """Reads one requirement or option, whose paths start at `folder`. A bad one becomes a refusal."""
+        try:
+            for item in _items(_expanded(text, self._declared)):
+                self._item(origin, item, folder, constraints)
+        except InputError as error:
+            self._declared.refuse(origin, text, error.message[0].upper() + error.message[1:])
 
     def _item(self, origin: str, text: str, folder: Path, constraints: bool) -> None:
         declared = self._declared

@@ -85,7 +85,7 @@ def _install(
         else:
             yield recorded(entry, declared.get(info.filename, ""))
     for point in _scripts(archive, info_dir):
-        yield recorded(file(f"{prefix}/bin/{point.name}", _launcher(point, prefix), 0o755))
+        yield recorded(file(f"{prefix}/bin/{point.name}", launcher(point, prefix), 0o755))
     yield recorded(file(f"{site}/{info_dir}/INSTALLER", "tpuenv\n"))
     table = io.StringIO()
     csv.writer(table, lineterminator="\n").writerows([*record, (f"{info_dir}/RECORD", "", "")])
@@ -187,7 +187,7 @@ def _shebang(prefix: str) -> str:
     return f"#!{prefix}/bin/python\n"
 
 
-def _launcher(point: EntryPoint, prefix: str) -> str:
+def launcher(point: EntryPoint, prefix: str) -> str:
     if not point.pattern.match(point.value) or not point.attr:
         raise zipfile.BadZipFile(f"its script {point.name} names no function")
     return (

@@ -13,6 +13,7 @@ from tpuenv._ground.util import files
 FORMAT = 1
 PREFIX = "/opt/tpuenv"
 TESTS = f"{PREFIX}/share/tpuenv/tests"
+CODE_LAYER = "project"
 
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 Name = Annotated[str, Meta(pattern=r"^[a-z0-9]+([._-][a-z0-9]+)*\Z", max_length=64)]
@@ -120,6 +121,16 @@ class Runtime(Record, frozen=True, kw_only=True):
     sha256: Sha256 | None
 
 
+class OwnPackage(Record, frozen=True, kw_only=True):
+    """A package of the user's project. It is installed from its folder, with no build."""
+
+    name: Name
+    version: str
+    code: tuple[str, ...]
+    """The project's path of each folder or file that is imported by its own name, like `src/model`."""
+    entry_points: dict[str, dict[str, str]] = {}
+
+
 class Manifest(Record, frozen=True, kw_only=True):
     format: int
     target: Name
@@ -142,6 +153,8 @@ class Manifest(Record, frozen=True, kw_only=True):
     wheels: tuple[Wheel, ...]
     files: tuple[File, ...] = ()
     without: tuple[str, ...] = ()
+    packages: tuple[OwnPackage, ...] = ()
+    """A lockfile has none. They are added, and their code to `files`, when the lock is put to use."""
 
     @property
     def digest(self) -> str:
@@ -157,7 +170,13 @@ class Manifest(Record, frozen=True, kw_only=True):
         """Every Python distribution in the image."""
         found = {pin.name: pin.version for pin in self.wheels if not pin.member}
         found |= {pin.provides: pin.version for pin in self.conda if pin.provides}
+        found |= {package.name: package.version for package in self.packages}
         return dict(sorted(found.items()))
+
+    @property
+    def code(self) -> tuple[File, ...]:
+        """The files of the project's own packages."""
+        return tuple(pin for pin in self.files if pin.layer == CODE_LAYER)
 
     @property
     def unpinned(self) -> tuple[Runtime, ...]:

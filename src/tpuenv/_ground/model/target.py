@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._ground.compat import rules
 from tpuenv._ground.model import accelerators
+from tpuenv._ground.model.manifest import OwnPackage
 from tpuenv._ground.util import files, logins
 from tpuenv._ground.util.logins import redact
 from tpuenv.errors import InputError
@@ -58,6 +59,9 @@ class TargetFile(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     files: dict[str, str] = {}
     package_indexes: dict[str, str] = {}
     allow_secrets: tuple[str, ...] = ()
+    requirements_from: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    instead: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,11 @@ class Target:
     """Packages, each with the address of the only index that it may come from, or `MAIN_INDEX`."""
     allow_secrets: tuple[str, ...] = ()
     """The variables, the project's paths and the hosts whose secrets are meant to go in."""
+    unread: TargetFile | None = None
+    """Its own file, while the project's files that it or an ancestor points at are still to be read."""
+    follows: bool = False
+    """Whether it has requirements that were read from the project's files."""
+    packages: tuple[OwnPackage, ...] = ()
 
     @property
     def addresses(self) -> list[str]:
@@ -130,6 +139,11 @@ def merge(path: Path, own: TargetFile, parent: Target | None) -> Target:
         without = {parse_requirement(name).name for name in own.without}
         if both := without & replaced:
             raise InputError(f"{min(both)} is both required and left out.", "Drop one of the two.")
+        own = msgspec.structs.replace(own, requirements_from=tuple(map(_project_path, own.requirements_from)))
+        if (own.extras or own.instead) and not own.requirements_from:
+            raise InputError(
+                "`extras` and [instead] are about the files of `requirements-from`.", "Name those."
+            )
         return Target(
             name=path.stem.lower(),
             path=path,
@@ -155,6 +169,9 @@ def merge(path: Path, own: TargetFile, parent: Target | None) -> Target:
             files=base.files | {_image_path(there): _project_path(here) for there, here in own.files.items()},
             package_indexes=base.package_indexes | dict(map(_package_index, own.package_indexes.items())),
             allow_secrets=(*base.allow_secrets, *(name.strip() for name in own.allow_secrets)),
+            unread=own if own.requirements_from or base.unread else None,
+            follows=base.follows,
+            packages=tuple(package for package in base.packages if package.name not in without | replaced),
         )
     except InputError as error:
         raise InputError(f"{path}: {redact(error.message)}", error.hint) from None

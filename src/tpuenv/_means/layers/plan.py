@@ -15,8 +15,9 @@ from zlib_ng import zlib_ng
 from tpuenv._formats.entries import Entry
 from tpuenv._formats.oci.image import NO_TPU
 from tpuenv._formats.packages import conda, wheel
+from tpuenv._formats.packages import own as own_packages
 from tpuenv._ground.compat.releases import LIBTPUS
-from tpuenv._ground.model.manifest import Conda, Deb, File, Manifest, Pin, Wheel
+from tpuenv._ground.model.manifest import CODE_LAYER, Conda, Deb, File, Manifest, Pin, Wheel, site_packages
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files
 from tpuenv._means.layers import extras
@@ -100,12 +101,20 @@ def steps(lock: Manifest, name: str, store: Store, rebuild: bool = False) -> lis
     found = list(_os_steps(lock, store))
     for layer, pins in [*_groups(lock.conda, first="python"), *_groups(lock.wheels)]:
         found.append(Step(layer, pins, [*pins, *compiler.pins], partial(_packages, pins, compiler, store)))
-    if lock.files:
-        found.append(Step("files", lock.files, lock.files, partial(file_entries, lock.files, store)))
+    if own_files := [pin for pin in lock.files if pin.layer != CODE_LAYER]:
+        found.append(Step("files", own_files, own_files, partial(file_entries, own_files, store)))
     own = list(extras.entries(lock, name))
     contents = [(entry.path, entry.link, entry.read()) for entry in own]
     found.append(Step("tpuenv", pins=(), needs=(), entries=lambda: own, inputs=contents))
+    if lock.packages:
+        found.append(Step(CODE_LAYER, lock.code, lock.code, partial(_project, lock, store), lock.packages))
     return found
+
+
+def _project(lock: Manifest, store: Store) -> Iterator[Entry]:
+    yield from file_entries(lock.code, store)
+    for package in lock.packages:
+        yield from own_packages.copied(package, site_packages(lock.python), lock.code)
 
 
 def _groups(pins: Sequence[Pin], first: str = "") -> list[tuple[str, list[Pin]]]:

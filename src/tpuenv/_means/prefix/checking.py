@@ -28,6 +28,7 @@ def require_unchanged(prefix: Path, lock: Manifest, store: Store) -> record.Surv
         found = _survey_unrecorded(prefix, lock, store, mend)
     if faults := _faults(found):
         more = [f"and {len(faults) - MAX_NAMED} more"] if len(faults) > MAX_NAMED else []
+        mend += " --exact" if found.added else ""
         raise FaultError(
             f"{prefix} is no longer what its lock says:{ui.indented([*faults[:MAX_NAMED], *more])}",
             f"Run `{mend}`, which keeps your files and sets your changes aside.",

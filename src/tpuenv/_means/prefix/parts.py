@@ -9,6 +9,7 @@ import msgspec
 
 from tpuenv._formats.entries import Entry, file, symlink
 from tpuenv._formats.packages import conda
+from tpuenv._formats.packages import own as own_packages
 from tpuenv._ground.model.manifest import PREFIX, Conda, Manifest, Pin, Wheel, site_packages
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, places
@@ -73,6 +74,7 @@ def _own(
     yield from plan.file_entries(
         [pin for pin in lock.files if pin.destination.startswith(f"{PREFIX}/")], store
     )
+    yield from _project(lock, store, placeholders)
     yield from (file(path, (_INSIDE / source).read_text("utf-8")) for path, source in inside.items())
     yield file(f"{site}/tpuenv_startup.pth", f"import tpuenv_startup; tpuenv_startup.run(**{settings!a})\n")
     # With this, Python passes over the user's site-packages, where a notebook's pip installs.
@@ -82,6 +84,18 @@ def _own(
         # torch_xla's extension looks for libraries in this one folder.
         for library in libraries:
             yield symlink(f"{site}/torch_xla/lib/{library}", f"../../../../{library}")
+
+
+def _project(lock: Manifest, store: Store, placeholders: Placeholders) -> Iterator[Entry]:
+    """A lock with the project's packages and none of their code has them as editable."""
+    site = site_packages(lock.python)
+    for package in lock.packages:
+        for script in package.entry_points.get("console_scripts", ()):
+            placeholders[f"bin/{script}"] = PREFIX, "text"
+        if lock.code:
+            yield from own_packages.copied(package, site, lock.code)
+        else:
+            yield from own_packages.editable(package, site, store.project_folder.resolve())
 
 
 def of(lock: Manifest, name: str, store: Store, kernel: bool = False) -> list[Part]:

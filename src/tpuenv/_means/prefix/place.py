@@ -56,7 +56,10 @@ def _warn(message: str) -> None:
 
 @contextmanager
 def staged(
-    prefix: Path, earlier: Sequence[Mapping[str, str]] = (), warn: Callable[[str], None] = _warn
+    prefix: Path,
+    earlier: Sequence[Mapping[str, str]] = (),
+    warn: Callable[[str], None] = _warn,
+    update: swap.Update = swap.WHOLE,
 ) -> Iterator[Path]:
     """Gives a folder whose content becomes the environment in `prefix` when the block ends.
 
@@ -71,8 +74,9 @@ def staged(
         if not (new / record.PATH).exists():
             record.write(new, "NAME", prefix)
         if work.parent == prefix:
-            swap.replace(prefix, new, earlier, warn)
+            swap.replace(prefix, new, earlier, warn, update)
         else:
+            update.complete(new, kept=())
             new.rename(prefix)
 
 

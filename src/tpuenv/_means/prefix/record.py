@@ -150,12 +150,21 @@ def folders(names: Iterable[str]) -> set[str]:
 
 
 def write(
-    root: Path, name: str, prefix: Path, known: Mapping[str, str] | None = None, inputs: str = ""
+    root: Path,
+    name: str,
+    prefix: Path,
+    known: Mapping[str, str] | None = None,
+    inputs: str = "",
+    also: Collection[str] = (),
 ) -> None:
-    """Records the new environment in `root`, which is about to become `prefix`."""
+    """Records the new environment in `root`, which is about to become `prefix`.
+
+    `also` are those of the `known` files that belong to it and aren't in `root`.
+    """
+    listed = {**listing(root, known), **{path: (known or {})[path] for path in also}}
     content = {"format": FORMAT, "name": name, "prefix": str(prefix), "inputs": inputs}
     (root / PATH).parent.mkdir(parents=True, exist_ok=True)
-    (root / PATH).write_text(json.dumps({**content, "files": listing(root, known)}))
+    (root / PATH).write_text(json.dumps({**content, "files": dict(sorted(listed.items()))}))
 
 
 def read(prefix: Path) -> Record | None:

@@ -12,8 +12,9 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -22,7 +23,25 @@ from . import record
 WORK = ".tpuenv-work"
 UNFINISHED = ".tpuenv-unfinished"
 """While files are exchanged, this file lists those of both environments."""
+_IN_SITE = re.compile(r"lib/python[\d.]+/site-packages/")
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@dataclass(frozen=True)
+class Update:
+    unstaged: Mapping[str, str]
+    """The new environment's files that the prefix should have already, each with the path of a sound copy."""
+    exact: bool = False
+    """Whether the packages that the user has added are set aside."""
+
+    def complete(self, new: Path, kept: Collection[str]) -> None:
+        """Copies the files that the prefix turned out not to have."""
+        for name in self.unstaged.keys() - set(kept):
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(self.unstaged[name], new / name, follow_symlinks=False)
+
+
+WHOLE = Update({})
 
 
 def is_empty(folder: Path) -> bool:
@@ -112,8 +131,34 @@ def _proven(listed: Mapping[str, str]) -> dict[str, str]:
     return {name: x for name, x in listed.items() if x != record.UNCHECKED or name.endswith("/RECORD")}
 
 
+def _package_name(entry: str) -> str:
+    return re.sub(r"[_.]+", "_", re.split(r"-|\.libs$", entry)[0]).lower()
+
+
+def added_packages(found: record.Survey, fresh: record.Record) -> set[str]:
+    """Picks what the user has installed beside the environment's packages, and not over one of them."""
+    sites = {
+        name.partition("/site-packages/")[0] + "/site-packages"
+        for name in fresh.files
+        if _IN_SITE.match(name)
+    }
+    taken = {_package_name(name.split("/")[3]) for name in fresh.files if _IN_SITE.match(name)}
+    kept = set()
+    for name in found.added:
+        folder, _, entry = name.rpartition("/")
+        # pip writes these two for an editable install, which takes the place of ours.
+        bare = re.sub(r"^__editable__[._]+|^_editable_impl_", "", entry)
+        if folder == "bin" or (folder in sites and _package_name(bare) not in taken):
+            kept.add(name)
+    return kept
+
+
 def replace(
-    prefix: Path, new: Path, earlier: Sequence[Mapping[str, str]], warn: Callable[[str], None]
+    prefix: Path,
+    new: Path,
+    earlier: Sequence[Mapping[str, str]],
+    warn: Callable[[str], None],
+    update: Update = WHOLE,
 ) -> None:
     """Puts the recorded environment in `new` into the folder `prefix`.
 
@@ -121,16 +166,22 @@ def replace(
     """
     old, fresh = record.read(prefix), record.read(new)
     assert fresh
-    listings = [fresh.files, *_unfinished(prefix), *earlier]
+    unfinished = _unfinished(prefix)
+    listings = [fresh.files, *unfinished, *earlier]
     listings += [old.files] if old else map(_proven, record.wheel_listings(prefix))
     found = record.survey(prefix, listings, ignored=(WORK, UNFINISHED))
     fresh_folders = record.folders(fresh.files)
     in_the_way = {
         name for name in found.data if name in fresh_folders or fresh.files.keys() & record.folders([name])
     }
-    aside = sorted({*found.edited, *found.added, *in_the_way})
-    shared = record.folders(set(found.data) - in_the_way)
-    exchanged = list(_exchanged(prefix, new, shared))
+    added = set() if update.exact else added_packages(found, fresh)
+    aside = sorted({*found.edited, *found.added, *in_the_way} - added)
+    # After a killed install, a file that is ours may be of any of the environments.
+    same = old.files.items() & fresh.files.items() if old and not unfinished else set()
+    kept = {name for name, _ in same if name in update.unstaged and name in found.ours}
+    update.complete(new, kept)
+    shared = record.folders({*found.data, *added, *kept} - in_the_way)
+    exchanged = [name for name in _exchanged(prefix, new, shared) if name not in kept]
 
     (new.parent / "listings").write_text(json.dumps(listings))
     if aside:
@@ -155,7 +206,7 @@ def _set_aside(prefix: Path, names: Sequence[str], warn: Callable[[str], None]) 
 
 
 def _exchanged(prefix: Path, new: Path, shared: set[str], folder: str = "") -> Iterator[str]:
-    """Lists the paths to exchange. A folder goes whole, unless it is `shared` with files of the user's."""
+    """Lists the paths to exchange. A folder goes whole, unless it is `shared` with files that stay."""
     incoming = os.listdir(new / folder) if (new / folder).is_dir() else []
     for name in sorted({*os.listdir(prefix / folder), *incoming}):
         if folder + name in shared:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tpuenv._formats import folder
-from tpuenv._formats.entries import Entry
 from tpuenv._ground.model import manifest
 from tpuenv._ground.model.manifest import PREFIX, Manifest, Pin
 from tpuenv._ground.store.downloads import Store
@@ -92,10 +91,11 @@ def install(
     store: Store,
     fetch: Callable[[Sequence[Pin]], None],
     kernel: bool = False,
+    exact: bool = False,
 ) -> None:
-    """Makes or replaces the environment in `prefix`, and keeps the user's files there.
+    """Makes or updates the environment in `prefix`, and keeps the user's files there.
 
-    `fetch` must bring the pins that it is given into the store.
+    `fetch` must bring the pins that it is given into the store. `exact` sets added packages aside.
     """
     require_linux("Installing an environment")
     require_glibc(lock)
@@ -105,7 +105,7 @@ def install(
     # The user's own files are fetched now, so that a full disk later on can only be the prefix's.
     store.fetch_all(pin for pin in lock.files if pin.destination.startswith(f"{PREFIX}/"))
     inputs = _inputs(wanted, own)
-    if _is_installed(prefix, inputs):
+    if _is_installed(prefix, inputs, exact):
         return
     unpacked = packages.unpacked(wanted, store, fetch)
     sources: dict[str, str] = {}
@@ -116,16 +116,16 @@ def install(
         known |= package.files
         placeholders |= package.placeholders
 
-    def noted(entry: Entry) -> Entry:
-        known.pop(entry.path.removeprefix(f"{PREFIX}/"), None)
-        return entry
-
-    with refusals(), place.staged(prefix, _unrecorded_listings(prefix, store), ui.warn) as root:
-        _copy(sources, root)
-        folder.write(map(noted, own.entries(placeholders)), root, PREFIX)
+    own_paths = {entry.path.removeprefix(f"{PREFIX}/") for entry in own.entries(placeholders)}
+    copied = {path: known[path] for path in known.keys() - placeholders.keys() - own_paths}
+    recorded = record.read(prefix)
+    same = {path for path, described in copied.items() if recorded and recorded.files.get(path) == described}
+    update = swap.Update({path: f"{sources[path]}/{path}" for path in same}, exact)
+    with refusals(), place.staged(prefix, _unrecorded_listings(prefix, store), ui.warn, update) as root:
+        _copy({path: source for path, source in sources.items() if path not in same}, root)
+        folder.write(own.entries(placeholders), root, PREFIX)
         place.relocate(root, prefix, placeholders)
-        copied = {path: known[path] for path in known.keys() - placeholders.keys()}
-        record.write(root, name, prefix, copied, inputs)
+        record.write(root, name, prefix, copied, inputs, also=same)
 
 
 def _inputs(wanted: Sequence[Part], own: Part) -> str:
@@ -135,7 +135,7 @@ def _inputs(wanted: Sequence[Part], own: Part) -> str:
     return files.digest(files.canonical([recipe(), pins, contents]))
 
 
-def _is_installed(prefix: Path, inputs: str) -> bool:
+def _is_installed(prefix: Path, inputs: str, exact: bool) -> bool:
     """Says whether the prefix holds this very environment, unchanged. If so, it is tidied up."""
     recorded = record.read(prefix)
     if not (recorded and recorded.inputs == inputs and recorded.prefix == str(prefix)):
@@ -147,7 +147,8 @@ def _is_installed(prefix: Path, inputs: str) -> bool:
         found = record.survey(prefix, [recorded.files])
         found.drop_bytecode(prefix)
     swap.clear_old_work(prefix, ui.warn)
-    return not (found.edited or found.missing or found.added)
+    unwanted = set(found.added) - (set() if exact else swap.added_packages(found, recorded))
+    return not (found.edited or found.missing or unwanted)
 
 
 def _copy(sources: dict[str, str], root: Path) -> None:

@@ -106,7 +106,9 @@ class Build:
     def _backend(self, tools: Sequence[Wheel]) -> Iterator[BuildBackendHookCaller]:
         """Gives the source's build backend, which runs with the interpreter and `tools` alone."""
         interpreter = tuple(pin for pin in self._base.conda if pin.layer == "python")
-        lock = replace(self._base, conda=interpreter, wheels=tuple(tools), runtimes=(), files=(), env={})
+        lock = replace(
+            self._base, conda=interpreter, wheels=tuple(tools), runtimes=(), files=(), env={}, packages=()
+        )
         try:
             backend = BuildBackendHookCaller(
                 str(self._work / "source" / self._source.subdirectory),

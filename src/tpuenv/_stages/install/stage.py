@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tpuenv._ground.model import machine, shipped
 from tpuenv._ground.model.machine import Tpu
-from tpuenv._ground.model.manifest import PREFIX, Manifest, Pin
+from tpuenv._ground.model.manifest import CODE_LAYER, PREFIX, Manifest, Pin
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
 from tpuenv._means.layers import plan
@@ -54,9 +56,17 @@ def obtain(pins: Sequence[Pin], lock: Manifest, store: Store) -> None:
 
 
 def lay_down(
-    lock: Manifest, prefix: Path, store: Store, *, no_tpu: bool = False, kernel: bool = False
+    lock: Manifest,
+    prefix: Path,
+    store: Store,
+    *,
+    no_tpu: bool = False,
+    kernel: bool = False,
+    exact: bool = False,
 ) -> str:
     """Makes or replaces `prefix`, and gives its name. The caller holds `store.cache.in_use()`."""
     variant, name = plan.variant(lock, no_tpu)
-    tree.install(variant, name, prefix, store, lambda pins: obtain(pins, variant, store), kernel)
+    # The project's code stays where it is, so that an edit takes effect at once.
+    variant = replace(variant, files=tuple(pin for pin in variant.files if pin.layer != CODE_LAYER))
+    tree.install(variant, name, prefix, store, lambda pins: obtain(pins, variant, store), kernel, exact)
     return name

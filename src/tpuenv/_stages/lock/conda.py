@@ -2,13 +2,16 @@
 
 import asyncio
 import datetime
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
 import rattler
 import zstandard
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 from rattler.exceptions import SolverError
 
 from tpuenv._ground.compat.families import is_cuda
@@ -78,6 +81,19 @@ class Channel:
         except zstandard.ZstdError:
             raise OutsideError("conda-forge's index arrived damaged.", "Check your conda mirror.") from None
         return plain
+
+    def releases(self, name: str, build: str, python: str) -> set[Version]:
+        """Lists a package's versions that have a build of this pattern, and for no other Python."""
+        limit, found = cutoff(self.as_of), set()
+        for data in self._repodata:
+            for record in data.load_records(rattler.PackageName(name)):
+                own_build = str(record.build)
+                is_there = record.timestamp is None or record.timestamp <= limit
+                is_for_python = set(re.findall(r"py(3\d+)", own_build)) <= {python.replace(".", "")}
+                if is_there and is_for_python and fnmatchcase(own_build, build):
+                    with suppress(InvalidVersion):
+                        found.add(Version(str(record.version)))
+        return found
 
     def solve(self, python: str, torch: Mapping[str, Version], keep: Sequence[Conda]) -> tuple[Conda, ...]:
         """Pins the interpreter and `torch`'s packages, with their native libraries. PyPI has the rest."""

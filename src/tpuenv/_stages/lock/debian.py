@@ -66,6 +66,12 @@ def add_packages(
     )
 
 
+def unknown(store: Store, names: Sequence[str]) -> list[str]:
+    """Picks the names that our release of Debian has no package for."""
+    solver = Solver(debian_index.load(store))
+    return [name for name in names if not solver.candidates(Relation(name))]
+
+
 def _check_name(name: str, solver: Solver, index: Index) -> None:
     if not solver.candidates(Relation(name)):
         near = difflib.get_close_matches(name.lower(), index.names, n=3, cutoff=0.7)

@@ -10,11 +10,16 @@ from tpuenv._ground.model.manifest import File, Manifest, Pin
 from tpuenv._ground.model.project import REQUIREMENTS, Project
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.util import files, ui
-from tpuenv._stages.lock import own_files, requirements
-from tpuenv.errors import FaultError
+from tpuenv._stages.lock import following, own_code, own_files, requirements
+from tpuenv.errors import FaultError, InputError
 
 MAX_REQUIREMENTS = 32 << 20
-_SUBJECTS = {"parent": "its parent's lock", "os": "the shared OS pins", "files": "its own files"}
+_SUBJECTS = {
+    "parent": "its parent's lock",
+    "os": "the shared OS pins",
+    "files": "its own files",
+    "packages": "its own packages",
+}
 # These move with a new release of tpuenv, which must not stop a stored lock from being certified.
 _PINS_BELOW = ("parent", "os")
 
@@ -42,6 +47,7 @@ def inputs(
         # The empty name makes `imports = []` count as set.
         "imports": target.imports is not None and ["", *target.imports],
         "files": own,
+        "packages": sorted(package.name for package in target.packages),
         "parent": parent and parent.digest,
         "os": os_digest,
     }
@@ -57,7 +63,7 @@ def requirements_text(project: Project, target: Target) -> str:
     return files.read_text(path, MAX_REQUIREMENTS) if path.exists() else ""
 
 
-def _own_packages(lock: Manifest) -> list[Pin]:
+def _own_wheels(lock: Manifest) -> list[Pin]:
     """Lists the wheels and source archives that are files of the project."""
     return [wheel.download for wheel in lock.wheels if wheel.download.url.startswith("./")]
 
@@ -81,13 +87,17 @@ def problems(project: Project, target: Target) -> list[str]:
 def _changes(project: Project, target: Target) -> list[_Change]:
     if (lock := project.find_lock(target)) is None:
         return [_Change("it has no lock")]
+    try:
+        target = following.followed(project, target)
+    except InputError as error:
+        return [_Change(error.message.removesuffix("."))]
     parent = project.find_lock(target.parent) if target.parent else None
     now = inputs(target, parent, os_pins.read(project.os_path).digest, own_files.pins(target, project.folder))
     found = []
     for name in now | lock.inputs:
         if now.get(name) != lock.inputs.get(name):
             found.append(_Change(_SUBJECTS.get(name, f"`{name}`") + " changed", name not in _PINS_BELOW))
-    for pin in _own_packages(lock):
+    for pin in _own_wheels(lock):
         if not _is_as_pinned(project.folder / pin.url, pin.sha256):
             found.append(_Change(f"{pin.url} changed"))
     if lock.target != target.name:
@@ -102,14 +112,22 @@ def _changes(project: Project, target: Target) -> list[_Change]:
 
 def lock_to_use(project: Project, target: Target) -> Manifest:
     """Reads the lock, and warns if it is stale. It still builds, as it did on the day it was written."""
-    lock = project.lock(target)
+    lock, target = project.lock(target), following.followed(project, target)
     _warn(target, _changes(project, target))
-    return lock
+    return own_code.added(lock, target, project.folder)
+
+
+def digest_in_use(project: Project, target: Target, lock: Manifest) -> str:
+    """Gives the digest by which a certificate of today's code would name the lock, if there can be one."""
+    try:
+        return own_code.added(lock, following.followed(project, target), project.folder).digest
+    except InputError:
+        return ""
 
 
 def current_lock(project: Project, target: Target) -> Manifest:
     """Reads a lock that a verdict will be about, and fails if it isn't what the project holds now."""
-    lock = project.lock(target)
+    lock, target = project.lock(target), following.followed(project, target)
     changes = _changes(project, target)
     if any(change.is_of_content for change in changes):
         raise FaultError(
@@ -118,7 +136,7 @@ def current_lock(project: Project, target: Target) -> Manifest:
             f"Run `tpuenv lock {' '.join(_to_relock(project, target))}`.",
         )
     _warn(target, changes)
-    return lock
+    return own_code.added(lock, target, project.folder)
 
 
 def require_installed(project: Project, installed: Manifest, prefix: Path) -> None:
@@ -126,7 +144,9 @@ def require_installed(project: Project, installed: Manifest, prefix: Path) -> No
     if installed.target not in project.own_names():
         return
     lock = current_lock(project, project.target(installed.target))
-    if _of_content(lock) != _of_content(installed):
+    # A bundle has a copy of the project's code, where `install` has only a link to it.
+    has_other_code = installed.code and installed.code != lock.code
+    if _of_content(lock) != _of_content(installed) or has_other_code:
         raise FaultError(
             f"{lock.target} has changed since it was installed in {prefix}.",
             f"Run `tpuenv install {lock.target} --prefix {shlex.quote(str(prefix))}`.",
@@ -135,7 +155,7 @@ def require_installed(project: Project, installed: Manifest, prefix: Path) -> No
 
 def _of_content(lock: Manifest) -> tuple[object, ...]:
     asked = {name: checksum for name, checksum in lock.inputs.items() if name not in _PINS_BELOW}
-    return asked, [pin.sha256 for pin in _own_packages(lock)]
+    return asked, [pin.sha256 for pin in _own_wheels(lock)], lock.packages
 
 
 def _to_relock(project: Project, target: Target) -> list[str]:

@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
@@ -18,8 +18,11 @@ from tpuenv._ground.store.downloads import WORKERS, Store
 from tpuenv._ground.util import files, parallel, ui
 from tpuenv._means.interpreter import interpreter
 from tpuenv._stages.lock import (
+    asked,
     conda,
+    cpu_torch,
     debian,
+    following,
     freshness,
     layers,
     moves,
@@ -57,6 +60,7 @@ class Lock:
     manifest: Manifest
     body: str
     """`requirements.txt`, less its header."""
+    behind: Sequence[asked.Behind] = field(default=(), compare=False)
 
 
 def read(project: Project, target: Target) -> Lock | None:
@@ -78,7 +82,7 @@ def upgrade_os(project: Project, store: Store) -> None:
 
 def make(project: Project, target: Target, store: Store, options: Options | None = None) -> Lock:
     """Makes a lock that keeps every earlier pin that need not move. Nothing is written."""
-    options = options or Options()
+    options, target = options or Options(), following.followed(project, target)
     start = begin(project, target, store, options)
     base, sources, earlier = start.base, start.sources, start.earlier
     catalogue = sources.catalogue
@@ -96,8 +100,17 @@ def make(project: Project, target: Target, store: Store, options: Options | None
             [*constraints, *options.hold],
             options.only_matched_sets,
         )
-        resolution, forced = _resolve(steering, prefer, options)
+        # With no parent's pins in the way, the resolver takes the newest releases by itself.
+        current = asked.current_releases(target, catalogue, prefer) if start.parent else {}
+        resolution, forced, behind = _resolve(steering, current, options)
+        if target.torch_source == "auto" and not (forced or options.only_matched_sets):
+            resolution = cpu_torch.preferred(resolution, steering, start.channel)
     named = {requirement.name for requirement in wanted}
+    own_packages = {package.name for package in target.packages}
+    if strangers := own_packages & resolution.versions.keys():
+        raise InputError(
+            f"pip-tools would take your own {min(strangers)} from the index.", "Drop --resolver."
+        )
 
     from_index = {
         name: version for name, version in resolution.versions.items() if name not in sources.pinned
@@ -121,7 +134,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     body = requirements.body(
         listed, {wheel.name: catalogue.hashes(wheel) for wheel in listed}, resolution.via
     )
-    if absent := sorted(set(target.imports or ()) - resolution.versions.keys()):
+    if absent := sorted(set(target.imports or ()) - resolution.versions.keys() - own_packages):
         raise InputError(f"`imports` names {absent[0]}, which is not installed.", "Name it as pip does.")
     made = replace(
         base,
@@ -137,7 +150,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     undated = not (target.as_of or options.as_of or start.parent)
     if previous and undated and replace(made, as_of=previous.manifest.as_of) == previous.manifest:
         made = previous.manifest
-    return Lock(made, body)
+    return Lock(made, body, behind)
 
 
 @dataclass(frozen=True)
@@ -153,6 +166,7 @@ class Start:
 
 
 def begin(project: Project, target: Target, store: Store, options: Options) -> Start:
+    target = following.followed(project, target)
     parent, previous = _parent_lock(project, target), read(project, target)
     own = own_files.pins(target, project.folder)
     own_files.check(own, project.folder)
@@ -162,7 +176,12 @@ def begin(project: Project, target: Target, store: Store, options: Options) -> S
     shared_os = os_pins.read(project.os_path)
     inputs = freshness.inputs(target, parent.manifest if parent else None, shared_os.digest, own)
     earlier = _precedence(inputs, parent, None if options.upgrade else previous)
-    channel = conda.Channel(store, _date(target, inputs, parent, previous, options))
+    day = _date(target, inputs, parent, previous, options)
+    latest = outlook(project, target, store, options)
+    # The project may have come to need a newer release, and its target isn't edited for that.
+    if target.follows and not (target.as_of or options.as_of):
+        day, _ = asked.needed_day(target, latest, _preferences(earlier, options), day)
+    channel = conda.Channel(store, day)
     manifests = [lock.manifest for lock in earlier]
     old_debs = [deb for lock in manifests if lock.inputs.get("os") == inputs["os"] for deb in lock.debs]
     base = Manifest(
@@ -184,14 +203,25 @@ def begin(project: Project, target: Target, store: Store, options: Options) -> S
         without=target.without,
     )
     platform = Platform(base.interpreter.version, base.as_of)
-    # An upgrade lets versions move, and not sources, so the previous lock counts even then.
-    pins = origins.remembered(_wheels_of(parent, previous))
-    wanted = platform.applying([*target.requirements, *target.constraints])
-    upgrading = pins.keys() if options.upgrade else options.upgrade_packages
-    catalogue = Catalogue(store, platform, origins=origins.of_target(target, store, pins, wanted, upgrading))
+    catalogue = Catalogue(store, platform, origins=latest.origins)
     reusable = [*options.pinned, *_reusable_wheels(manifests, base, options)]
     sources = Sources(catalogue, resolvers.uv(store, platform, catalogue=catalogue), base, reusable)
     return Start(base, parent, previous, earlier, channel, sources)
+
+
+def outlook(project: Project, target: Target, store: Store, options: Options) -> Catalogue:
+    """Gives the indexes as they are today, before a date or an interpreter is chosen."""
+    platform = Platform(f"{target.python}.99", _today())
+    # An upgrade lets versions move, and not sources, so the previous lock counts even then.
+    parent = read(project, target.parent) if target.parent else None
+    pins = origins.remembered(_wheels_of(parent, read(project, target)))
+    wanted = platform.applying([*target.requirements, *target.constraints])
+    upgrading = pins.keys() if options.upgrade else options.upgrade_packages
+    return Catalogue(store, platform, origins=origins.of_target(target, store, pins, wanted, upgrading))
+
+
+def _today() -> datetime.date:
+    return datetime.datetime.now(datetime.timezone.utc).date()
 
 
 def _wheels_of(*locks: Lock | None) -> list[Wheel]:
@@ -248,12 +278,11 @@ def _precedence(inputs: Mapping[str, str], parent: Lock | None, previous: Lock |
 def _date(
     target: Target, inputs: Mapping[str, str], parent: Lock | None, previous: Lock | None, options: Options
 ) -> datetime.date:
-    today = datetime.datetime.now(datetime.timezone.utc).date()
     declared = target.as_of or (parent and parent.manifest.as_of)
     if options.as_of:
         return options.as_of
     if not declared:
-        return today
+        return _today()
     # A date given once with --as-of holds until the target's own changes.
     if previous and all(previous.manifest.inputs.get(key) == inputs.get(key) for key in ("as-of", "parent")):
         return previous.manifest.as_of
@@ -277,7 +306,8 @@ def _resolver(name: str, catalogue: Catalogue, target: Target, conda_pins: Seque
     own = [pin for pin in conda_pins if pin.layer == "python"]
     python = partial(interpreter, own, catalogue.store)
     if name == "uv":
-        return uv_with_sdists(catalogue, target.pre, target.without, python)
+        left_out = [*target.without, *(package.name for package in target.packages)]
+        return uv_with_sdists(catalogue, target.pre, left_out, python)
     has_addresses = any(requirement.url for requirement in target.requirements)
     if catalogue.extras or target.pre or target.without or has_addresses:
         raise InputError("pip-tools locks only plain requirements on the main index.", "Drop --resolver.")
@@ -285,17 +315,20 @@ def _resolver(name: str, catalogue: Catalogue, target: Target, conda_pins: Seque
 
 
 def _resolve(
-    steering: Steering, prefer: Mapping[str, Version], options: Options
-) -> tuple[Resolution, list[str]]:
+    steering: Steering, current: Mapping[str, Version], options: Options
+) -> tuple[Resolution, list[str], list[asked.Behind]]:
+    """Also gives the rules that were overridden, and the current releases that can't be had."""
+    hold = {name: version for name, version in steering.prefer.items() if name in STACK}
     try:
-        return steering.solve({name: version for name, version in prefer.items() if name in STACK}), []
+        resolution, behind = asked.solve(steering, current, hold)
+        return resolution, [], behind
     except Contradiction:
         if not options.force:
             raise
     resolution, forced = steering.force()
     for line in forced:
         ui.warn(f"forced: {line}")
-    return resolution, forced
+    return resolution, forced, []
 
 
 def _conda(

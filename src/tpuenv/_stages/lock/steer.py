@@ -6,7 +6,7 @@ a release's rules can't be met, that release is ruled out and the next one is tr
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -55,6 +55,14 @@ class Steering:
     def shared_runtime(self) -> bool:
         """A target that bounds libtpu itself sets it for both frameworks."""
         return any(self.asked(name) for name in LIBTPUS)
+
+    def with_pins(self, pins: Mapping[str, Version]) -> "Steering":
+        exact = [f"{name}=={version}" for name, version in pins.items()]
+        return replace(self, constraints=[*self.constraints, *exact])
+
+    def resolve_without_rules(self) -> Resolution:
+        """This asks the resolver once, and so finds out quickly that nothing meets the requirements."""
+        return self._resolve((), ())
 
     def solve(self, hold: Mapping[str, Version]) -> Resolution:
         """Finds a set that breaks no rule. It has the `hold` versions, if there is such a set."""
@@ -129,7 +137,7 @@ class Steering:
     def _resolve_or_explain(self) -> Resolution:
         """Resolves the target with no rule, and turns a failure into an error for the user."""
         try:
-            return self._resolve((), ())
+            return self.resolve_without_rules()
         except Unsolvable as error:
             platform = self.catalogue.platform
             raise ResolutionError(

@@ -42,6 +42,8 @@ def save(
         lock = replace(lock, manifest=pinned)
     if lock != before or freshness.problems(project, target):
         stage.write(project, target, lock)
+    for one in lock.behind:
+        ui.say(str(one))
     for name in sorted(options.upgrade_packages - _versions(lock.manifest).keys()):
         ui.warn(f"{target.name} has no package {name} to upgrade")
     return Update(before.manifest if before else None, lock.manifest, unfetched)

@@ -17,6 +17,7 @@ from packaging.version import InvalidVersion, Version
 from pypi_simple import DistributionPackage
 
 from tpuenv._ground.compat import releases
+from tpuenv._ground.model import markers
 from tpuenv._ground.model.manifest import Pin, Wheel, site_packages
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.store.settings import PYPI_FILES
@@ -46,19 +47,7 @@ class Platform:
 
     @property
     def markers(self) -> dict[str, str]:
-        return {
-            "implementation_name": "cpython",
-            "implementation_version": self.python,
-            "os_name": "posix",
-            "platform_machine": "x86_64",
-            "platform_python_implementation": "CPython",
-            "platform_release": "",
-            "platform_system": "Linux",
-            "platform_version": "",
-            "python_full_version": self.python,
-            "python_version": self.minor,
-            "sys_platform": "linux",
-        }
+        return markers.environment(self.python)
 
     def applying(self, requirements: Iterable[Requirement]) -> list[Requirement]:
         """Keeps the requirements whose markers hold on this platform."""

@@ -17,6 +17,11 @@ _NO_ANSWER = re.compile(
 )
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `(?P<release>(?P<name>[\w.-]+)[^`]*)`")
 _NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
+_NEEDED = re.compile(r"depends? on ([\w.-]+)")
+_ABOUT_PYTHON = re.compile(
+    r"Python (?:ABI|implementation|version) tag|requested Python version|no usable wheels|has no wheels"
+    r"|doesn't build"
+)
 _EXCLUDED = re.compile(r"([\w.-]+)!=")
 # This hint names the relay's address, and an option that tpuenv doesn't have.
 _OTHER_INDEXES = re.compile(r"^ *hint: .*--index-strategy.*$", re.MULTILINE)
@@ -31,6 +36,8 @@ class Unsolvable(Exception):
     """Every word of the account that could be a package's name."""
     without_wheels: frozenset[str] = frozenset()
     """The packages that were turned down for having only an sdist."""
+    needed: frozenset[str] = frozenset()
+    """The packages that another is said to depend on."""
     with_exclusions: frozenset[str] = frozenset()
     """The packages for which the account cites a `!=` bound."""
     reason = ""
@@ -58,9 +65,15 @@ def unsolvable(stderr: bytes) -> Unsolvable | None:
     error = Unsolvable(account)
     error.packages = _names(_WORD.findall(account))
     error.without_wheels = _names(_NO_WHEEL.findall(account))
+    error.needed = _names(_NEEDED.findall(" ".join(account.split())))
     error.with_exclusions = _names(_EXCLUDED.findall(account))
     error.reason = _last_steps(account)
     return error
+
+
+def is_about_python(account: str) -> bool:
+    """Says whether the same requirements may well be met on another Python."""
+    return bool(_ABOUT_PYTHON.search(" ".join(account.split())))
 
 
 def _names(words: list[str]) -> frozenset[str]:

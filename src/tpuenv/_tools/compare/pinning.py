@@ -16,7 +16,7 @@ from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import WORKERS, Store
 from tpuenv._ground.util import parallel, ui
-from tpuenv._stages.lock import runtimes
+from tpuenv._stages.lock import following, runtimes
 from tpuenv._stages.lock import stage as locking
 from tpuenv._stages.lock.stage import Options
 from tpuenv._stages.lock.steer import ALWAYS
@@ -96,7 +96,7 @@ def _dated_target(
 
 def on_date(project: Project, target: Target, day: datetime.date, store: Store) -> Manifest:
     """Locks what an installer would have chosen that day. No earlier pin is kept, and no rule holds one."""
-    alone = replace(target, parent=None)
+    alone = replace(following.followed(project, target), parent=None)
     return locking.make(
         project, alone, store, Options(day, upgrade=True, force=True, only_matched_sets=True)
     ).manifest

@@ -18,6 +18,7 @@ from tpuenv._means.engines import choice
 from tpuenv._stages.build.stage import build
 from tpuenv._stages.certify import stage as certifying
 from tpuenv._stages.certify.records import Records
+from tpuenv._stages.lock import following, own_code
 from tpuenv._stages.lock import stage as locking
 from tpuenv._stages.lock.stage import Lock, Options
 from tpuenv._stages.lock.wheels import Catalogue, Platform
@@ -50,13 +51,13 @@ def upgrade(
     certify: Callable[[Manifest], Certificate],
 ) -> tuple[Lock, list[Held]]:
     """Locks until the result certifies. After each failure, the pin at fault is held where it was."""
-    working = project.find_lock(target)
+    working, target = project.find_lock(target), following.followed(project, target)
     held: list[Held] = []
     for _ in range(MAX_ROUNDS):
         # No package has a release 0, so that bound keeps out one that the working lock didn't have.
         hold = tuple(f"{one.name}=={one.version or 0}" for one in held)
         lock = locking.make(project, target, store, replace(options, hold=hold))
-        if (found := certify(lock.manifest)).level != "failed":
+        if (found := certify(own_code.added(lock.manifest, target, project.folder))).level != "failed":
             return lock, [*held, *_by_rules(lock.manifest, store)]
         broken = "; ".join(
             f"{check.name}: {check.message}" for check in found.predicate.checks if check.broke

@@ -1,6 +1,5 @@
 """Whether each requirement can be had for a target, and if not, the nearest that can."""
 
-import datetime
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -16,12 +15,9 @@ from tpuenv._ground.model.manifest import Manifest, filename
 from tpuenv._ground.model.target import Target, with_extras
 from tpuenv._ground.util import logins
 from tpuenv._stages.lock import extra_indexes
+from tpuenv._stages.lock.asked import usable_releases
 from tpuenv._stages.lock.wheels import Catalogue
 from tpuenv.errors import OutsideError, TpuenvError
-
-
-def _usable(name: str, catalogue: Catalogue) -> list[Version]:
-    return sorted({*catalogue.wheels(name), *catalogue.sdists(name)})
 
 
 def loosened(wanted: Requirement) -> str:
@@ -29,22 +25,12 @@ def loosened(wanted: Requirement) -> str:
     return with_extras(wanted.name, wanted.extras)
 
 
-def first_day(wanted: Requirement, catalogue: Catalogue) -> datetime.date | None:
-    """Gives the day on which the first release that suits it appeared."""
-    offered = catalogue.offered(wanted.name)
-    versions = wanted.specifier.filter(_usable(wanted.name, catalogue))
-    files = (catalogue.wheels(wanted.name).get(version) or offered[version] for version in versions)
-    return min(
-        (file.upload_time.date() for found in files for file in found if file.upload_time), default=None
-    )
-
-
 def refusal(line: Line, catalogue: Catalogue, with_xla: bool) -> Refusal | None:
     """Says why the index can't meet the line, if it can't. `with_xla` is for a target with torch_xla."""
     wanted, python = line.requirement, catalogue.platform.minor
     if wanted.name == "libtpu-nightly":
         return None
-    usable, offered = _usable(wanted.name, catalogue), catalogue.offered(wanted.name)
+    usable, offered = usable_releases(wanted.name, catalogue), catalogue.offered(wanted.name)
     asked = list(wanted.specifier.filter(offered))
     if not offered:
         reason = f"The index has no package {wanted.name}."
@@ -111,19 +97,22 @@ def unfetched(line: Line, error: TpuenvError, catalogue: Catalogue) -> Refusal:
     wanted, reason = Requirement(loosened(line.requirement)), _reason(error)
     if may_be_private(line, error, catalogue):
         return Refusal(line.origin, line.text, reason)
-    last = filename((line.requirement.url or "").rstrip("/"))
-    if wanted.name == UNNAMED:
-        wanted.name = canonicalize_name(re.split(r"@|\.git$|-\d", last)[0])
-    usable = _usable(wanted.name, catalogue) if re.fullmatch(r"[\w-]+", wanted.name) else []
+    last, wanted.name = filename(line.requirement.url or ""), likely_name(line)
+    usable = usable_releases(wanted.name, catalogue) if re.fullmatch(r"[\w-]+", wanted.name) else []
     if last.endswith(".whl") and (found := re.match(r"[^-]+-(\d+(?:\.\d+)*)", last)):
         wanted.specifier = SpecifierSet(f"=={found[1]}")
         return Refusal(line.origin, line.text, reason, _nearest(wanted, usable))
-    # A name on the index may be a stranger's, so a guessed one is never taken without a look.
-    if usable and line.requirement.name == UNNAMED:
-        return Refusal(
-            line.origin, line.text, f"{reason} The index has a {wanted.name}, which may be the same."
-        )
+    if usable:
+        reason += f"\n    --from-index {wanted.name} takes the index's, which may be a stranger's."
     return Refusal(line.origin, line.text, reason, str(wanted) if usable else "")
+
+
+def likely_name(line: Line) -> str:
+    """Names a line's package. For a bare address that is a guess, from its last part."""
+    if line.requirement.name != UNNAMED:
+        return line.requirement.name
+    last = filename(re.sub(r"(?<=[^/])@[^/]*$|(?<=\.git)@.*", "", (line.requirement.url or "").rstrip("/")))
+    return canonicalize_name(re.split(r"\.git$|-\d", last)[0])
 
 
 def released(wanted: Iterable[Requirement], parent: Target, lock: Manifest) -> Iterator[Requirement]:

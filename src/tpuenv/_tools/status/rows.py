@@ -49,9 +49,10 @@ def _row(project: Project, target: Target, certificates: Sequence[Certificate]) 
     if not certificates:
         return Row(target)
     lock = project.find_lock(target)
+    digest = freshness.digest_in_use(project, target, lock) if lock else ""
 
     def is_current(found: Certificate) -> bool:
-        return lock is not None and found.predicate.lock == lock.digest
+        return found.predicate.lock == digest
 
     latest = max(certificates, key=lambda x: (is_current(x), not x.predicate.no_tpu, x.predicate.issued))
     of_image = [found for found in certificates if found.digest == latest.digest]

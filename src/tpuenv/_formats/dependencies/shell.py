@@ -1,0 +1,172 @@
+"""What the shell commands of a Dockerfile, a notebook or a script install."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from tpuenv._formats.dependencies import conda_environment, requirements_file
+from tpuenv._formats.dependencies.declared import UNNAMED, Dependencies, public
+from tpuenv.errors import InputError
+
+_LEAD = r"(?:(?:sudo|env|time|-E|\w+=\S*) )*"
+_PYTHON = r"(?:\S*python[\d.]*|\{sys\.executable\})"
+_PIP = re.compile(rf"{_LEAD}(?:{_PYTHON} -m |uv )?\S*pip[\d.]* (?:-\S+ )*(install|uninstall)(?= |$)")
+_APT = re.compile(rf"{_LEAD}apt(?:-get)? (?:-\S+ )*install(?= |$)")
+_CONDA = re.compile(rf"{_LEAD}(?:conda|mamba|micromamba) (?:install|create|env create|env update)(?= |$)")
+_SYNC = re.compile(rf"{_LEAD}(?:uv sync|poetry install)(?= |$)")
+_IDLE = re.compile(
+    rf"{_LEAD}(?:apt(?:-get)? (?:-\S+ )*(?:update|upgrade|clean|autoremove)|rm|set|echo|true"
+    r"|conda (?:clean|activate)|\S*pip[\d.]* (?:cache|list|freeze|show|config)|ls|pwd)(?: |$)"
+)
+_KEPT_OPTIONS = {
+    *("-r", "--requirement", "-c", "--constraint", "-e", "--editable"),
+    *("-f", "--find-links", "-i", "--index-url", "--extra-index-url"),
+}
+_IDLE_WITH_VALUE = {
+    *("--trusted-host", "--no-binary", "--only-binary", "--timeout", "--default-timeout", "--retries"),
+    *("--cache-dir", "--progress-bar", "--root-user-action", "--upgrade-strategy", "--use-feature"),
+    *("--use-deprecated", "--python", "--target", "-t", "--prefix", "--index-strategy", "--resolution"),
+}
+# A target has an interpreter and Python packages of its own, and no use for a GPU's libraries.
+_NOT_FROM_DEBIAN = re.compile(r"(lib)?python[\d.]*(-.*)?|(nvidia|cuda|libcudnn|libnccl).*")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
+
+
+def expanded(text: str, variables: Mapping[str, str]) -> str:
+    """Puts in the variables that the file itself has set. Any other is written as `${NAME}`."""
+
+    def value(found: re.Match[str]) -> str:
+        name = found[1] or found[3]
+        return variables.get(name) or found[2] or variables.get(name, f"${{{name}}}")
+
+    # Without a limit, each line could double a variable's length.
+    return _VARIABLE.sub(value, text)[: requirements_file.MAX_CHARACTERS // 100]
+
+
+def _commands(line: str) -> Iterator[list[str]]:
+    """Splits a line at `&&`, `;` and `|`, and leaves its redirections out."""
+    lexer = shlex.shlex(re.sub(r"\s[12&]?>>?\s*(?:&\d|/\S+)", " ", line), posix=True, punctuation_chars=";&|")
+    lexer.whitespace_split, lexer.commenters = True, ""
+    words: list[str] = []
+    for word in lexer:
+        if word.startswith("#"):
+            break
+        if word.strip(";&|"):
+            words.append(word)
+        elif words:
+            yield words
+            words = []
+    if words:
+        yield words
+
+
+class Shell:
+    """`locate` finds the project's file for a path that a command names."""
+
+    def __init__(self, declared: Dependencies, locate: Callable[[str], Path]) -> None:
+        self.variables: dict[str, str] = {}
+        self.installs = 0
+        self._declared, self._locate = declared, locate
+        self._reader = requirements_file.Reader(declared)
+        self._first_line = len(declared.lines)
+
+    def script(self, source: str, text: str, first: int = 1) -> None:
+        """`first` is the number of the text's first line in `source`."""
+        for number, line in requirements_file.logical_lines(text):
+            self.run(f"{source}:{first + number - 1}", line)
+
+    def run(self, origin: str, line: str) -> None:
+        try:
+            commands = list(_commands(line))
+        except ValueError:
+            commands = [line.split()]
+        for words in commands:
+            self._command(origin, [expanded(word, self.variables) for word in words])
+
+    def _command(self, origin: str, words: list[str]) -> None:
+        text = " ".join(words)
+        if found := _PIP.match(text) or _APT.match(text) or _CONDA.match(text) or _SYNC.match(text):
+            self.installs += 1
+            arguments = words[found[0].count(" ") + 1 :]
+            if found.re is _APT:
+                self._apt(origin, arguments)
+            elif found.re is _CONDA:
+                self._conda(origin, arguments)
+            elif found.re is _SYNC:
+                extras = re.findall(r"(?:--extras?|--group|--with|-E)[ =]([\w.-]+)", text)
+                self._reader.line(origin, f"./[{','.join(extras)}]", self._locate("pyproject.toml").parent)
+            elif found[1] == "install":
+                self._pip(origin, arguments)
+            else:
+                self._forget({canonicalize_name(word) for word in arguments}, len(self._declared.lines))
+        elif assigned := re.fullmatch(r"(export )?(\w+)=(.*)", text):
+            self.variables[assigned[2]] = assigned[3]
+            if assigned[1]:
+                self._declared.not_carried.append(f"{origin}: the variable {assigned[2]}; [env] can set it")
+        elif not _IDLE.match(text):
+            # Only the program is named, since its arguments may hold a secret.
+            program = next((word for word in words if "=" not in word and word != "sudo"), "env")
+            self._declared.not_carried.append(f"{origin}: the command {public(program)[:40]}")
+
+    def _pip(self, origin: str, arguments: Sequence[str]) -> None:
+        before, words = len(self._declared.lines), iter(arguments)
+        for word in words:
+            option, equals, value = word.partition("=") if word.startswith("--") else (word, "", "")
+            if option in _KEPT_OPTIONS | _IDLE_WITH_VALUE and not equals:
+                value = next(words, "")
+            if option in ("-r", "--requirement", "-c", "--constraint") and "://" not in value:
+                path = self._locate(value)
+                self._reader.line(origin, f"{option} {path.name}", path.parent)
+            elif option in ("-e", "--editable"):
+                self._requirement(origin, value)
+            elif option in _KEPT_OPTIONS or option == "--pre":
+                self._reader.line(origin, f"{option} {value}".strip(), Path())
+            elif option == "--no-deps":
+                self._declared.not_carried.append(f"{origin}: --no-deps; `without` keeps a package out")
+            elif not word.startswith("-") and word not in ("pip", "uv", "poetry"):
+                self._requirement(origin, word)
+        # As for pip, a later command's version takes the place of an earlier one's.
+        added = [line.requirement for line in self._declared.lines[before:]]
+        self._forget(
+            {one.name for one in added if (one.specifier or one.url) and one.name != UNNAMED}, before
+        )
+
+    def _requirement(self, origin: str, text: str) -> None:
+        named, bracket, extras = text.partition("[")
+        if named.startswith((".", "/")):
+            path = self._locate(named)
+            self._reader.line(origin, f"./{path.name}{bracket}{extras}", path.parent)
+        else:
+            self._reader.line(origin, text, self._locate("."))
+
+    def _forget(self, names: set[str], end: int) -> None:
+        lines = self._declared.lines
+        lines[self._first_line : end] = [
+            x for x in lines[self._first_line : end] if x.requirement.name not in names
+        ]
+
+    def _apt(self, origin: str, arguments: Sequence[str]) -> None:
+        for word in arguments:
+            name = word.partition("=")[0]
+            if word.startswith("-") or "::" in word:
+                continue
+            if _NOT_FROM_DEBIAN.fullmatch(name) or not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name):
+                self._declared.not_carried.append(f"{origin}: the system package {public(name)[:60]}")
+            else:
+                self._declared.system_packages[name] = origin
+
+    def _conda(self, origin: str, arguments: Sequence[str]) -> None:
+        words = iter(arguments)
+        for word in words:
+            if word in ("-f", "--file"):
+                try:
+                    conda_environment.read(self._locate(next(words, "")), self._declared)
+                except InputError as error:
+                    self._declared.refuse(origin, "conda " + " ".join(arguments), error.message)
+            elif word in ("-n", "--name", "-c", "--channel", "-p", "--prefix"):
+                next(words, "")
+            elif not word.startswith("-"):
+                conda_environment.add(self._declared, origin, word)

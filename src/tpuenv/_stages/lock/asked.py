@@ -1,0 +1,118 @@
+"""What a target asks for comes at its current release, even where the parent's pins must move for it."""
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from tpuenv._ground.compat.releases import LIBTPUS, STACK
+from tpuenv._ground.model.target import Target
+from tpuenv._ground.store.downloads import WORKERS
+from tpuenv._ground.util import parallel
+from tpuenv._stages.lock.resolvers import Resolution
+from tpuenv._stages.lock.steer import Steering
+from tpuenv._stages.lock.wheels import Catalogue
+from tpuenv._stages.lock.wording import Unsolvable, is_about_python
+from tpuenv.errors import ResolutionError
+
+
+@dataclass(frozen=True)
+class Behind:
+    """A package whose current release can't be had."""
+
+    name: str
+    current: Version
+    reason: str
+    packages: frozenset[str]
+    """The packages that the reason names."""
+    is_about_python: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.current}, its current release, can't be had. {self.reason[-240:]}"
+
+
+def unsettled(target: Target, catalogue: Catalogue, kept: Mapping[str, Version]) -> dict[str, SpecifierSet]:
+    """Gives the bounds on each requirement that no version in `kept` meets."""
+    applying = catalogue.platform.applying
+    bounds = {one.name: SpecifierSet() for one in applying(target.requirements)}
+    for one in applying([*target.requirements, *target.constraints]):
+        if one.url:
+            bounds.pop(one.name, None)
+        elif one.name in bounds:
+            bounds[one.name] &= one.specifier
+    return {
+        name: allowed
+        for name, allowed in bounds.items()
+        if name not in LIBTPUS and not (name in kept and allowed.contains(kept[name], prereleases=True))
+    }
+
+
+def current_releases(target: Target, catalogue: Catalogue, kept: Mapping[str, Version]) -> dict[str, Version]:
+    bounds = unsettled(target, catalogue, kept)
+    found = {}
+    for name, wheels in zip(bounds, parallel.each(catalogue.wheels, bounds, WORKERS), strict=True):
+        offered = [version for version, files in wheels.items() if not files[0].is_yanked]
+        if versions := list(bounds[name].filter(offered, prereleases=target.pre or None)):
+            found[name] = max(versions)
+    return found
+
+
+def usable_releases(name: str, catalogue: Catalogue) -> list[Version]:
+    return sorted({*catalogue.wheels(name), *catalogue.sdists(name)})
+
+
+def first_day(wanted: Requirement, catalogue: Catalogue) -> datetime.date | None:
+    """Gives the day on which the first release that suits it appeared."""
+    offered = catalogue.offered(wanted.name)
+    versions = wanted.specifier.filter(usable_releases(wanted.name, catalogue))
+    files = (catalogue.wheels(wanted.name).get(version) or offered[version] for version in versions)
+    return min(
+        (file.upload_time.date() for found in files for file in found if file.upload_time), default=None
+    )
+
+
+def needed_day(
+    target: Target, catalogue: Catalogue, kept: Mapping[str, Version], earliest: datetime.date
+) -> tuple[datetime.date, str]:
+    """Gives the first day from `earliest` on that has all that the target asks for, and what came last."""
+    exact = [
+        one for one in catalogue.platform.applying(target.constraints) if str(one.specifier).startswith("==")
+    ]
+    wanted = {one.name: one for one in exact if not (one.name in kept and kept[one.name] in one.specifier)}
+    wanted |= {name: Requirement(f"{name}{x}") for name, x in unsettled(target, catalogue, kept).items()}
+    wanted |= {
+        name: Requirement(f"{name}=={x}") for name, x in current_releases(target, catalogue, kept).items()
+    }
+    days = parallel.each(lambda one: first_day(one, catalogue), wanted.values(), WORKERS)
+    later = [
+        (day, str(one)) for day, one in zip(days, wanted.values(), strict=True) if day and day > earliest
+    ]
+    return max(later, default=(earliest, ""))
+
+
+def solve(
+    steering: Steering, current: Mapping[str, Version], hold: Mapping[str, Version]
+) -> tuple[Resolution, list[Behind]]:
+    """Resolves with as many of the `current` releases as can be had, and only then with those of `hold`."""
+    # The rules match the releases of the TPU stack, where the newest of each seldom go together.
+    wanted = {name: version for name, version in current.items() if name not in STACK}
+    behind: list[Behind] = []
+    found = None
+    while wanted and found is None:
+        pinned = steering.with_pins(wanted)
+        try:
+            pinned.resolve_without_rules()
+            found = pinned.solve(hold)
+        except (Unsolvable, ResolutionError) as error:
+            blamed = wanted.keys() & error.packages
+            # Where one package holds another back, the one that is depended on gives way.
+            needed = blamed & error.needed if isinstance(error, Unsolvable) else set()
+            reason = error.reason or str(error).splitlines()[0]
+            for name in sorted(needed or blamed or wanted):
+                named, of_python = frozenset(error.packages), is_about_python(str(error))
+                behind.append(Behind(name, wanted.pop(name), reason, named, of_python))
+    found = found or steering.solve(hold)
+    return found, [one for one in behind if found.versions.get(one.name, one.current) < one.current]
