@@ -1,6 +1,7 @@
 """Thin sessions that call the package. Each file in `images/` gets a `build-*` session."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
 import nox
@@ -97,6 +98,35 @@ def fuzz(session: nox.Session) -> None:
     """Fuzz our own parsers, for ten minutes each. Options after -- go to `python -m ci.fuzz`."""
     session.install("-e", ".[dev]", "atheris")
     session.run("python", "-m", "ci.fuzz", *session.posargs, env=INDEX_ONLY)
+
+
+@nox.session
+def wheel(session: nox.Session) -> None:
+    """Build the wheel into dist/, and see that it works. A version after -- must be the project's."""
+    version = nox.project.load_toml("pyproject.toml")["project"]["version"]
+    if session.posargs not in ([], [version]):
+        session.error(f"The version in pyproject.toml is {version}.")
+    session.install("build")
+    session.run("python", "-m", "build", "--wheel")
+    session.install("--force-reinstall", f"dist/tpuenv-{version}-py3-none-any.whl")
+    with session.chdir(session.create_tmp()):
+        session.run("tpuenv", "lock", "--check", "jax-only")
+
+
+@nox.session
+def portable(session: nox.Session) -> None:
+    """Run the commands that also work on macOS and arm64, with the real indexes."""
+    session.install(".")
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        Path("images").mkdir()
+        Path("images/base.toml").write_text('python = "3.12"\naccelerator = "v4-8"\nrequirements = ["six"]\n')
+        Path("requirements.txt").write_text("humanize\n")
+        for command in (
+            *("lock base", "new mine --from base -r .", "lock --check", "list", "diff base mine"),
+            *("export mine", "export mine --format bundle", "doctor lockfiles/mine/requirements.txt"),
+            *("compat jax==0.7.2", "status --output site", "cache"),
+        ):
+            session.run("tpuenv", *command.split())
 
 
 @nox.session

@@ -13,3 +13,13 @@ jobs:
       - uses: ./.github/actions/setup
       - run: nox -s lint tests
       - run: nox -s lock -- --check
+
+  other-systems:
+    strategy:
+      matrix:
+        system: [macos-15, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.system }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/setup
+      - run: nox -s portable

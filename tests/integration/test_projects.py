@@ -73,7 +73,9 @@ def test_the_kernel_and_the_magic(small, tmp_path):
         "%%tpuenv\nfrom IPython.display import HTML\nprint(kept)\nHTML('<b>rich</b>')",
         "%%tpuenv\n1 / 0",
         waits,
-        "'kept' in globals()",
+        "sizes = [2, 3]\n'kept' in globals()",
+        "%%tpuenv -i sizes -o total\ntotal = sum(sizes)",
+        "total",
         "%%tpuenv\nos.abort()",
         "%%tpuenv\n'kept' in globals()",
     ]
@@ -86,10 +88,10 @@ def test_the_kernel_and_the_magic(small, tmp_path):
 
     notebook.cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
     Watching(notebook, kernel_name="python3", timeout=120, allow_errors=True).execute()
-    loaded, _, state, failure, _, own, crash, fresh = (cell.outputs for cell in notebook.cells)
+    loaded, _, state, failure, _, own, _, total, crash, fresh = (cell.outputs for cell in notebook.cells)
     assert not loaded and state[0].text == f"{prefix}\n" and state[1].data["text/html"] == "<b>rich</b>"
     assert "ZeroDivisionError" in failure[0].evalue and "kernel died" in text(crash)
-    assert (text(own), text(fresh)) == ("False", "False")
+    assert (text(own), text(total), text(fresh)) == ("False", "5", "False")
 
 
 @pytest.mark.parametrize("platform", ["kaggle", pytest.param("colab", marks=pytest.mark.heavy)])

@@ -17,7 +17,8 @@ from tpuenv.errors import InputError
 def require_linux(job: str) -> None:
     if sys.platform != "linux" or platform.machine() != "x86_64":
         raise InputError(
-            f"{job} runs the target's interpreter, which needs Linux on x86-64.", "Run it on such a machine."
+            f"{job} runs the target's interpreter, which needs Linux on x86-64.",
+            "Lock here, and do this on the TPU VM or in CI. docs/installing.md shows both.",
         )
 
 

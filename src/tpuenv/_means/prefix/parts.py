@@ -18,7 +18,7 @@ from tpuenv._means.prefix import place
 
 Placeholders = dict[str, tuple[str, str]]
 MAGIC = "share/tpuenv/magic.py"
-_CELLS = "share/tpuenv/cells.py"
+_FOR_CELLS = ("share/tpuenv/cells.py", "share/tpuenv/passing.py")
 _KERNEL_SITE = f"{PREFIX}/{Path(place.KERNEL).parent}/lib/python/site-packages"
 _INSIDE = Path(__file__).parent / "inside"
 
@@ -67,7 +67,7 @@ def _own(
     settings = {"env": lock.env, "libraries": [x for x in libraries if not x.startswith("libpython")]}
     inside = {f"{site}/tpuenv_startup.py": "startup.py"}
     if kernel:
-        inside |= {f"{PREFIX}/{path}": Path(path).name for path in (place.KERNEL, MAGIC, _CELLS)}
+        inside |= {f"{PREFIX}/{path}": Path(path).name for path in (place.KERNEL, MAGIC, *_FOR_CELLS)}
     for marked in ("pyvenv.cfg", f"bin/{extras.SMOKE}", f"{extras.SHARE}/image.json"):
         placeholders[marked] = PREFIX, "text"
     yield from extras.entries(lock, name)

@@ -11,6 +11,7 @@ import glob
 import os
 import queue
 import re
+import runpy
 import sys
 import tempfile
 from pathlib import Path
@@ -22,6 +23,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 
 START_SECONDS = 120
+_USAGE = "Start a cell with %%tpuenv [-i NAMES] [-o NAMES], or run %tpuenv restart."
 
 
 class CellError(Exception):
@@ -37,8 +39,8 @@ def _holds_tpu() -> bool:
 
 
 class Kernel:
-    def __init__(self, prefix: Path) -> None:
-        self._prefix = prefix
+    def __init__(self, prefix: Path, variables: dict[str, Any]) -> None:
+        self._prefix, self._variables = prefix, variables
         self._manager: Any = None
         self._client: Any = None
         atexit.register(self.stop)
@@ -69,18 +71,34 @@ class Kernel:
             self._folder.cleanup()
 
     def magic(self, line: str, cell: str | None = None) -> None:
-        """Run the cell in the installed environment. `%tpuenv restart` starts it afresh."""
+        """Run the cell in the installed environment. `%tpuenv restart` starts it afresh.
+
+        `%%tpuenv -i a,b -o c` passes the variables a and b into the cell, and c out of it.
+        """
         if cell is None and line.strip() == "restart":
             self.stop()
             return
-        if cell is None or line.strip():
-            raise UsageError("Start a cell with %%tpuenv, or run %tpuenv restart.")
+        if cell is None:
+            raise UsageError(_USAGE)
+        going_in, coming_out = _passed(line)
         if self._manager and not self._client:
             # An earlier start was interrupted halfway.
             self.stop()
         if not self._manager:
             self._start()
-        self._follow(self._client.execute(cell, allow_stdin=False, stop_on_error=False))
+        script = f"{self._prefix}/share/tpuenv/passing.py"
+        here, there = runpy.run_path(script), f"__import__('runpy').run_path({script!r})"
+        with tempfile.TemporaryDirectory(prefix="tpuenv-") as folder:
+            if going_in:
+                here["save"](folder, going_in, self._variables)
+                self._run(f"globals().update({there}['load']({folder!r}, {going_in!r}))", is_ours=True)
+            self._run(cell)
+            if coming_out:
+                self._run(f"{there}['save']({folder!r}, {coming_out!r}, globals())", is_ours=True)
+                self._variables.update(here["load"](folder, coming_out))
+
+    def _run(self, code: str, is_ours: bool = False) -> None:
+        self._follow(self._client.execute(code, store_history=not is_ours, allow_stdin=False, stop_on_error=False))
 
     def _follow(self, request: str) -> None:
         failure = None
@@ -109,6 +127,20 @@ class Kernel:
             raise failure
 
 
+def _passed(line: str) -> tuple[list[str], list[str]]:
+    """Reads `-i a,b -o c` as the names that go into a cell and those that come out."""
+    names: dict[str, list[str]] = {"-i": [], "-o": []}
+    option = ""
+    for word in line.replace(",", " ").split():
+        if word in names:
+            option = word
+        elif option and word.isidentifier():
+            names[option].append(word)
+        else:
+            raise UsageError(_USAGE)
+    return names["-i"], names["-o"]
+
+
 def _show(kind: str, content: dict[str, Any]) -> None:
     if kind == "stream":
         print(content["text"], end="", file=getattr(sys, content["name"]), flush=True)
@@ -123,4 +155,5 @@ def _show(kind: str, content: dict[str, Any]) -> None:
 def load_ipython_extension(shell: Any) -> None:
     if earlier := shell.find_cell_magic("tpuenv"):
         earlier.__self__.stop()
-    shell.register_magic_function(Kernel(Path(__file__).resolve().parents[2]).magic, "line_cell", "tpuenv")
+    kernel = Kernel(Path(__file__).resolve().parents[2], shell.user_ns)
+    shell.register_magic_function(kernel.magic, "line_cell", "tpuenv")
