@@ -57,7 +57,9 @@ def _examine(target: api.TargetInfo, inputs: Mapping[str, str], summary: list[st
             words = shlex.split(command)
         except ValueError:
             raise api.InputError("The quotes of `rehearse` don't pair up.", "Mend the workflow.") from None
-        rehearsed = api.rehearse(certified.name, words, accelerator=accelerator, engine="sandbox", log=sys.stderr)
+        rehearsed = api.rehearse(
+            certified.name, words, accelerator=accelerator, engine="sandbox", log=sys.stderr
+        )
         summary += _rehearsed(rehearsed)
         rehearsed.raise_if_failed()
 
@@ -67,7 +69,10 @@ def main(output: Path, inputs: Mapping[str, str]) -> int:
     known = {target.name: target for target in api.list_targets(log=sys.stderr).targets}
     names = inputs.get("TARGETS", "").lower().split() or [name for name, one in known.items() if one.is_own]
     if not names or set(names) - known.keys():
-        print("error: There is no such target in images/.\nCheck `targets` and `working-directory`.", file=sys.stderr)
+        print(
+            "error: There is no such target in images/.\nCheck `targets` and `working-directory`.",
+            file=sys.stderr,
+        )
         return api.InputError.exit_status
     summary: list[str] = []
     status = 0

@@ -56,8 +56,12 @@ def docker_engine() -> Iterator[str]:
             "--ip-forward=false",
             "--ip-masq=false",
         ]
-        with daemon(command, f"{folder}/socket"):
-            yield f"unix://{folder}/socket"
+        try:
+            with daemon(command, f"{folder}/socket"):
+                yield f"unix://{folder}/socket"
+        finally:
+            # A container on the host's network leaves this mount, which would keep the folder from going.
+            subprocess.run(["umount", f"{folder}/exec/netns/default"], capture_output=True)
 
 
 @contextmanager

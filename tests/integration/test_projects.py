@@ -136,6 +136,13 @@ def test_uv_takes_the_exported_pylock(small, tmp_path):
     assert f"Would install {len(read_lock('small').versions)} packages" in done.stderr.decode()
 
 
+def test_bisecting_two_dates_names_markupsafe(folder):
+    wanted = ["--python=3.10", "--with=jinja2==2.11.3", "--json"]
+    found = tpuenv("bisect", "2022-02-15", "2022-02-19", *wanted, "--", "python", "-c", "import jinja2").json
+    assert [(x["name"], x["to"]) for x in found["culprits"]] == [("markupsafe", "2.1.0")]
+
+
+@pytest.mark.heavy
 def test_bisecting_two_dates_names_scipy(folder):
     wanted = ["--python=3.10", "--with=jax==0.4.23", "--with=flax"]
     found = tpuenv(

@@ -78,6 +78,9 @@ def bisect(
     from tpuenv._tools.compare.trials import Bisection
 
     with calling(project, cache, log) as call:
+        from tpuenv._means.interpreter import require_linux
+
+        require_linux("Bisecting")
         check_seconds("timeout", timeout)
         test = words(command)
         store = call.store()

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
 from tpuenv._ground.model import accelerators
 from tpuenv._ground.model.certificate import Level
 from tpuenv._means.engines.client import Client
+from tpuenv._means.engines.sandbox import Sandbox
+from tpuenv._means.interpreter import require_linux
 from tpuenv._stages.publish import signing, verify
-from tpuenv._stages.run import choice, stage
+from tpuenv._stages.run import choice, engines, stage
 from tpuenv._stages.run.gcloud import KINDS, Kind
 from tpuenv._stages.run.request import Request
 from tpuenv.api._call import (
@@ -39,7 +41,7 @@ class RunResult(Result):
     status: int | None = None
     """The command's exit status. It is None if nothing was started, or if it was detached."""
     command: list[str] = field(default_factory=list)
-    """The `docker` or `gcloud` command that starts the job."""
+    """The `docker`, `podman` or `gcloud` command that starts the job. The sandbox has none."""
     prepare: list[str] = field(default_factory=list)
     """After a dry run for a slice, the command that comes first and pulls the image."""
     manifest: dict[str, Any] | None = None
@@ -57,6 +59,7 @@ def run(
     command: Iterable[str] = (),
     *,
     dry_run: bool = False,
+    engine: Literal["docker", "podman", "sandbox"] | None = None,
     mounts: Texts = (),
     env: Texts = (),
     google_credentials: str | None = None,
@@ -102,7 +105,7 @@ def run(
     cache: AnyPath | None = None,
     log: TextIO | None = None,
 ) -> RunResult:
-    """Runs a command in an image under Docker: here in the project's folder, on a slice, or on GKE.
+    """Runs a command in an image: here in the project's folder, on a slice, or on GKE.
 
     The command's own input and output are this process's, whatever `log` is.
 
@@ -110,6 +113,7 @@ def run(
         target: A target's name, which is built if needed, or a published image.
         command: The command's words.
         dry_run: Only give the command line.
+        engine: What starts it here. The default is the first of the three that works.
         mounts: Each is `SOURCE[:TARGET][:ro]`.
         env: Each is `NAME=VALUE`, or `NAME` to pass this process's value on.
         google_credentials: Mount this key for Google's libraries.
@@ -146,7 +150,7 @@ def run(
         placement_policy: Ask for nodes under this workload policy.
         node_selectors: Each is `LABEL=VALUE`, which the nodes must have too.
         queue: The local queue in which Kueue holds the JobSet.
-        host_network: Put the pods on their hosts' network. By default only several slices are.
+        host_network: Use the host's network. By default a job with a TPU here does, and several slices do.
         restarts: How often the JobSet starts again after a failure. The default is 3.
         no_tpu: Use the variant without libtpu.
         offline: Build from the cache alone.
@@ -155,11 +159,13 @@ def run(
     with calling(project, cache, log) as call:
         check_level(require)
         check_seconds("grace", grace)
+        check_choice("engine", engine, ("docker", "podman", "sandbox"))
         check_choice("slice_kind", slice_kind, KINDS)
         request = Request(
             target=target,
             command=words(command),
             dry_run=dry_run,
+            engine=engine,
             mounts=texts(mounts),
             env=texts(env),
             google_credentials=google_credentials,
@@ -199,17 +205,29 @@ def run(
         )
         request.check()
         job = request.job()
+        store = call.store(offline, find_links)
+
+        def local_engine() -> Client | Sandbox | None:
+            if not request.is_here:
+                return None
+            with store.cache.in_use():
+                return engines.choose(request, call.project.os_path, store)
+
         if "/" in target:
             signer = signing.to_trust(call.key(key), identity, issuer)
             chosen = choice.published(verify.published(target, signer))
+            runner = local_engine()
         else:
             lock, no_tpu = call.lock(target, no_tpu)
+            if not dry_run:
+                require_linux("Building an image")
+            runner = local_engine()
             if dry_run and not require:
                 chosen = choice.unbuilt(lock, no_tpu)
             else:
-                client = None if dry_run else Client(sudo)
-                chosen = choice.built(lock, no_tpu, call.store(offline, find_links), client)
-        launch = stage.launch(request, job, chosen, call.folder)
+                client = runner if isinstance(runner, Client) and not dry_run else None
+                chosen = choice.built(lock, no_tpu, store, client)
+        launch = stage.launch(request, job, chosen, call.folder, runner)
         return RunResult(
             image=chosen.image,
             digest=chosen.digest,

@@ -12,6 +12,7 @@ def add(parser: Parser) -> None:
     common.takes_command(parser)
     add = parser.add_argument
     add("--dry-run", action="store_true", help="print the command line, and run nothing")
+    add("--engine", choices=("docker", "podman", "sandbox"), help="default: the first that works")
     add("--mount", "-v", action="append", default=[], metavar="SOURCE[:TARGET][:ro]", help="repeatable")
     add("--env", "-e", action="append", default=[], metavar="NAME[=VALUE]", help="repeatable")
     add(
@@ -28,6 +29,7 @@ def add(parser: Parser) -> None:
     add("--sudo", action="store_true", help="call Docker through sudo")
     add("--privileged", action="store_true", help="for chips that can't be opened with less")
     add("--compile-cache", metavar="PLACE", help="for jax: gs://BUCKET/PATH, or a folder that workers share")
+    add("--host-network", action=BooleanOptionalAction, help="default: with a TPU; on GKE, for several slices")
     add("--cpu", action="store_true", help="leave this machine's TPU alone")
     add("--accelerator", metavar="TYPE", help="where it can't be detected; default: the image's")
     add("--require", choices=common.LEVELS, help="refuse an image below this level")
@@ -57,7 +59,6 @@ def add(parser: Parser) -> None:
     add("--placement-policy", metavar="NAME", help="ask for nodes under this workload policy")
     add("--node-selector", action="append", default=[], metavar="LABEL=VALUE", help="repeatable")
     add("--queue", metavar="NAME", help="Kueue's local queue")
-    add("--host-network", action=BooleanOptionalAction, help="default: only for several slices")
     add("--restarts", type=int, metavar="N", help="after a failure or a preemption; default: 3")
 
 
@@ -67,6 +68,7 @@ def of_job(arguments: Arguments) -> dict[str, Any]:
         "target": arguments.target,
         "command": arguments.command,
         "dry_run": arguments.dry_run,
+        "engine": arguments.engine,
         "mounts": arguments.mount,
         "env": arguments.env,
         "google_credentials": arguments.google_credentials,

@@ -1,17 +1,21 @@
 """Docker's own command line, which has the user's logins, and can be called through sudo."""
 
+import os
 import secrets
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
 
 from tpuenv._formats.oci import layout
 from tpuenv._formats.oci.image import Image
 from tpuenv._formats.oci.reference import Reference
 from tpuenv._ground.util import process, ui
 from tpuenv._ground.util.process import Outcome
+from tpuenv._means.engines import podman
 from tpuenv._means.engines.base import Container, Unavailable, flags
 from tpuenv.errors import OutsideError
 
@@ -21,6 +25,7 @@ OWN_FAILURE = 125
 @dataclass(frozen=True)
 class Client:
     sudo: bool = False
+    name: ClassVar[str] = "Docker"
 
     def command(self, *words: str, passing: Iterable[str] = ()) -> list[str]:
         """Gives the command line. `passing` names the variables that Docker takes from our environment."""
@@ -42,6 +47,13 @@ class Client:
             raise Unavailable("No Docker engine answers.", "Start one, or set DOCKER_HOST.")
         return done.stdout.decode().strip()
 
+    def run_flags(self, as_user: bool) -> list[str]:
+        """Gives what this program's `run` needs, beyond the flags that all take."""
+        return []
+
+    def _pull_flags(self, image: Reference) -> list[str]:
+        return []
+
     def load(self, image: Image) -> None:
         """Makes `image.tag` this image."""
         for identity in image.identities:
@@ -58,7 +70,7 @@ class Client:
             return
         progress = process.STDERR if ui.stream() is sys.stderr else subprocess.DEVNULL
         try:
-            process.run(self.command("pull", str(image)), stdout=progress)
+            process.run(self.command("pull", *self._pull_flags(image), str(image)), stdout=progress)
         except OutsideError as error:
             hint = f"Check the disk, and `{' '.join(self.command('login', image.host))}`."
             raise OutsideError(error.message, hint) from None
@@ -75,3 +87,38 @@ class Client:
         if outcome.status == OWN_FAILURE:
             raise OutsideError(f"Docker can't run the image: {process.tail(outcome.stderr, 3)}")
         return outcome
+
+
+@dataclass(frozen=True)
+class PodmanClient(Client):
+    """Podman takes Docker's command lines, with a few flags more."""
+
+    name: ClassVar[str] = "Podman"
+
+    def command(self, *words: str, passing: Iterable[str] = ()) -> list[str]:
+        return ["podman", *words]
+
+    def version(self) -> str:
+        version = podman.Podman().version
+        # With no init, a job is process 1, and never gets a SIGTERM that it has no handler for.
+        if not (shutil.which("catatonit") or any(Path("/usr").glob("lib*/podman/catatonit"))):
+            raise Unavailable("Podman lacks its init, catatonit.", "Install that.")
+        return version
+
+    def run_flags(self, as_user: bool) -> list[str]:
+        flags = [*podman.own_limits(), "--security-opt=label=disable"]
+        # Without root, Podman would give the user's id to another user, who can't write the user's files.
+        if os.geteuid() != 0:
+            flags.append("--group-add=keep-groups")
+            if as_user:
+                flags.append("--userns=keep-id")
+        return flags
+
+    def _pull_flags(self, image: Reference) -> list[str]:
+        """Docker allows plain HTTP for a registry on this machine, and Podman must be told to."""
+        from tpuenv._ground.store.http import is_loopback
+
+        return ["--tls-verify=false"] if is_loopback(f"//{image.host}") else []
+
+    def load(self, image: Image) -> None:
+        podman.Podman().load(image)

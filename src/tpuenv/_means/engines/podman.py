@@ -17,7 +17,7 @@ from tpuenv.errors import OutsideError
 _OWN_FAILURES = (125, 126)
 
 
-def _own_limits() -> list[str]:
+def own_limits() -> list[str]:
     """As root, Podman asks for higher limits than its caller has, which a container or VM may refuse."""
     _, open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     _, processes = resource.getrlimit(resource.RLIMIT_NPROC)
@@ -58,7 +58,7 @@ class Podman:
 
     def run(self, image: Image, container: Container) -> Outcome:
         identity, name = self.load(image), f"tpuenv-{secrets.token_hex(6)}"
-        command = ["podman", "run", "--pull=never", f"--name={name}", *_own_limits(), *flags(container)]
+        command = ["podman", "run", "--pull=never", f"--name={name}", *own_limits(), *flags(container)]
         with image.cache.scratch() as links:
             if container.mounts:
                 command += [_volume(mount, links / str(at)) for at, mount in enumerate(container.mounts)]

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tpuenv._formats import folder
@@ -23,6 +24,7 @@ _LOOPBACK_ONLY = b"127.0.0.1 localhost\n::1 localhost\n"
 
 _APART = ["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"]
 _NO_NETWORK = ["--unshare-net", "--unshare-uts", "--hostname", "localhost"]
+_DEAF_TO_CTRL_C = ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh"]
 
 
 def _isolation() -> list[str]:
@@ -30,18 +32,34 @@ def _isolation() -> list[str]:
     return [*as_root, *_APART]
 
 
-def arguments(root: Path, container: Container) -> list[str]:
+@contextmanager
+def _root(image: Image) -> Iterator[Path]:
+    with image.cache.scratch() as root:
+        rootfs.assemble(image, root)
+        for name in ("proc", "dev", "sys", "tmp", "root"):
+            (root / name).mkdir(exist_ok=True)
+        files.write(root / "etc/hosts", _LOOPBACK_ONLY)
+        files.write(root / "etc/resolv.conf", b"")
+        yield root
+
+
+def _variables(image: Image, container: Container) -> list[str]:
+    env = {"HOME": "/root"} | environment(image.lock) | dict(container.env)
+    return [word for name, value in env.items() for word in ("--setenv", name, value)]
+
+
+def arguments(root: Path, container: Container, online: bool = False) -> list[str]:
+    """A container with a TPU is always `online`, which is to say on this machine's network."""
     # bubblewrap makes the mount points before the root turns read-only.
     found = [*_isolation(), "--bind" if container.mounts else "--ro-bind", str(root), "/"]
     found += ["--proc", "/proc", "--dev", "/dev", "--ro-bind", "/sys", "/sys"]
     found += ["--tmpfs", "/tmp", "--tmpfs", "/root", "--chdir", container.folder]
-    if container.tpu is None:
-        found += _NO_NETWORK
-    else:
-        for node in container.tpu.nodes:
-            found += ["--dev-bind", node, node]
-        for path in _NETWORK_FILES:
-            found += ["--ro-bind-try", path, path]
+    for node in container.tpu.nodes if container.tpu else ():
+        found += ["--dev-bind", node, node]
+    if not (online or container.tpu):
+        return found + _NO_NETWORK
+    for path in _NETWORK_FILES:
+        found += ["--ro-bind-try", path, path]
     return found
 
 
@@ -83,19 +101,34 @@ class Sandbox:
         )
 
     def run(self, image: Image, container: Container, writable: Mapping[Path, str] | None = None) -> Outcome:
-        with image.cache.scratch() as root:
-            rootfs.assemble(image, root)
-            for name in ("proc", "dev", "sys", "tmp", "root"):
-                (root / name).mkdir(exist_ok=True)
-            files.write(root / "etc/hosts", _LOOPBACK_ONLY)
-            files.write(root / "etc/resolv.conf", b"")
-            env = {"HOME": "/root"} | environment(image.lock) | dict(container.env)
-            options = arguments(root, container)
-            for name, value in env.items():
-                options += ["--setenv", name, value]
+        with _root(image) as root:
+            options = [*arguments(root, container), *_variables(image, container)]
             for outside, inside in (writable or {}).items():
                 options += ["--bind", str(outside), inside]
             return self._start(options, container, {})
+
+    @contextmanager
+    def line(
+        self, image: Image, container: Container, *, online: bool, terminal: bool
+    ) -> Iterator[list[str]]:
+        """Gives the command for a user's own job, which holds for as long as the block lasts."""
+        with _root(image) as root:
+            options = [*arguments(root, container, online), *_variables(image, container)]
+            if terminal:
+                # A shell needs the terminal's session, to have jobs of its own.
+                options.remove("--new-session")
+            for mount in container.mounts:
+                options += ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
+            sandbox = [*self._command, *options, "--remount-ro", "/", "--"]
+            # Ctrl-C would end bubblewrap and so kill the job, which must get the signal itself.
+            yield [
+                *_DEAF_TO_CTRL_C,
+                *sandbox,
+                "/usr/bin/env",
+                "--default-signal=INT",
+                "--",
+                *container.command,
+            ]
 
     def run_here(self, container: Container, env: Mapping[str, str], optional: Sequence[str]) -> Outcome:
         """Runs a command on this machine's own files, which are read-only but for the mounts.

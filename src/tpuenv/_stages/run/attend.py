@@ -48,6 +48,9 @@ def attend(command: Sequence[str], signaller: Signaller, *, terminal: bool, stdo
             return False
 
         with passing_signals(send):
-            status = child.wait()
-    # A shell reports death by a signal as 128 plus its number.
+            return as_a_shell_reports(child.wait())
+
+
+def as_a_shell_reports(status: int) -> int:
+    """Death by a signal is 128 plus its number."""
     return status if status >= 0 else 128 - status

@@ -28,6 +28,7 @@ class Chosen:
     certificates: Sequence[Certificate] = ()
     reference: Reference | None = None
     assurance: Callable[[Certificate], str] = lambda _: "It was certified on this machine."
+    built: Image | None = None
 
     def certificate(self, accelerator: str) -> Certificate | None:
         """Gives the certificate for that accelerator if there is one, or else the image's own."""
@@ -80,12 +81,10 @@ def unbuilt(lock: Manifest, no_tpu: bool) -> Chosen:
 
 
 def built(lock: Manifest, no_tpu: bool, store: Store, client: Client | None) -> Chosen:
-    """Builds a target's image. With a client, it is also loaded into Docker."""
-    if client:
-        client.version()
+    """Builds a target's image. With a client, it is also loaded into that engine."""
     with store.cache.in_use():
         image = build(lock, store, no_tpu=no_tpu)
         if client:
             client.load(image)
     found = records.Records().all(image.digest)
-    return Chosen(image.name, image.tag, lock.accelerator, image.no_tpu, image.digest, found)
+    return Chosen(image.name, image.tag, lock.accelerator, image.no_tpu, image.digest, found, built=image)

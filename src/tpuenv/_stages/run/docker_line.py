@@ -27,13 +27,16 @@ def _mount(mount: Mount) -> str:
     return "--mount=" + ",".join(map(_csv_field, fields))
 
 
-def command(client: Client, job: Job, host: Host, tpu: Tpu | None, *extra: str) -> list[str]:
+def mounts(job: Job, host: Host) -> list[Mount]:
     own = [
         Mount(host.folder, WORK),
         Mount(host.hugging_face, HUGGING_FACE),
         Mount(host.xla, compile_cache.FOLDER),
     ]
-    mounts = {mount.target: mount for mount in (*own, *job.mounts)}
+    return list({mount.target: mount for mount in (*own, *job.mounts)}.values())
+
+
+def variables(job: Job, host: Host, tpu: Tpu | None) -> dict[str, str | None]:
     env: dict[str, str | None] = {
         "HF_HOME": HUGGING_FACE,
         compile_cache.JAX_VARIABLE: compile_cache.JAX_FOLDER,
@@ -41,7 +44,18 @@ def command(client: Client, job: Job, host: Host, tpu: Tpu | None, *extra: str) 
         "TINI_KILL_PROCESS_GROUP": "1",
         "PYTHONUNBUFFERED": "1",
     }
+    if not job.root:
+        env |= {"HOME": "/tmp", "USER": host.login}
+    if not tpu:
+        env.update(ON_CPU)
+    env.update(job.env)
+    return env
+
+
+def command(client: Client, job: Job, host: Host, tpu: Tpu | None, *extra: str) -> list[str]:
     words = ["run", "--detach" if job.detach else "--rm", *extra, "--init", f"--stop-timeout={job.grace}"]
+    own_flags = client.run_flags(as_user=not job.root)
+    words += own_flags
     if job.name:
         words.append(f"--name={job.name}")
     if tpu:
@@ -51,12 +65,10 @@ def command(client: Client, job: Job, host: Host, tpu: Tpu | None, *extra: str) 
     if job.privileged and "--privileged" not in words:
         words.append("--privileged")
     if not job.root:
-        words += [f"--user={host.user}", *(f"--group-add={group}" for group in host.groups)]
-        env |= {"HOME": "/tmp", "USER": host.login}
-    if not tpu:
-        env.update(ON_CPU)
-    env.update(job.env)
-    words += [*map(_mount, mounts.values()), f"--workdir={WORK}"]
+        groups = () if "--group-add=keep-groups" in own_flags else host.groups
+        words += [f"--user={host.user}", *(f"--group-add={group}" for group in groups)]
+    env = variables(job, host, tpu)
+    words += [*map(_mount, mounts(job, host)), f"--workdir={WORK}"]
     words += [f"--env={name}" if value is None else f"--env={name}={value}" for name, value in env.items()]
     passing = [name for name, value in env.items() if value is None]
     return client.command(*words, job.image, *job.command, passing=passing)

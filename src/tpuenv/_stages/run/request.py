@@ -20,6 +20,7 @@ _HERE, _SLICE, _JOBSET = "this machine", "--slice", "--jobset"
 # These options make sense only in some places. Each is listed with its field, and with those places.
 _LIMITED = {
     "--cpu": ("cpu", [_HERE]),
+    "--engine": ("engine", [_HERE]),
     "--detach": ("detach", [_HERE, _SLICE]),
     "--root": ("root", [_HERE, _SLICE]),
     "--sudo": ("sudo", [_HERE, _SLICE]),
@@ -41,7 +42,7 @@ _LIMITED = {
     "--placement-policy": ("placement_policy", [_JOBSET]),
     "--node-selector": ("node_selectors", [_JOBSET]),
     "--queue": ("queue", [_JOBSET]),
-    "--host-network": ("host_network", [_JOBSET]),
+    "--host-network": ("host_network", [_HERE, _JOBSET]),
     "--restarts": ("restarts", [_JOBSET]),
 }
 # For these fields, 0 and False are choices too.
@@ -62,6 +63,7 @@ class Request:
     target: str
     command: Sequence[str] = ()
     dry_run: bool = False
+    engine: str | None = None
     mounts: Sequence[str] = ()
     env: Sequence[str] = ()
     google_credentials: str | None = None
@@ -104,6 +106,10 @@ class Request:
         if self.jobset:
             return _JOBSET
         return _HERE if self.slice is None else _SLICE
+
+    @property
+    def is_here(self) -> bool:
+        return self.place == _HERE
 
     def check(self) -> None:
         """Refuses an option that would be ignored."""
@@ -160,7 +166,7 @@ class Request:
 
     def job(self) -> Job:
         """Describes the job, with no image yet."""
-        # With no command, an image starts Python's prompt, which needs somebody to type at it.
+        # With no command, a shell opens, which needs somebody to type at it.
         is_attended = self.place == _HERE and not self.detach
         if (not self.command and not is_attended) or (self.command and not self.command[0]):
             raise InputError("There is no command to run.", "Put it after --, like `-- python train.py`.")

@@ -12,6 +12,7 @@ from tpuenv._ground.store.settings import Settings
 from tpuenv._ground.util import process, ui
 from tpuenv._means.engines.base import machine_variables
 from tpuenv._means.engines.client import OWN_FAILURE, Client
+from tpuenv._means.engines.sandbox import Sandbox
 from tpuenv._stages.run import compile_cache, docker_line, host, lookup
 from tpuenv._stages.run.attend import attend
 from tpuenv._stages.run.choice import Chosen
@@ -19,7 +20,7 @@ from tpuenv._stages.run.job import Job
 from tpuenv._stages.run.remote import Remote
 from tpuenv._stages.run.request import Request, on_host
 from tpuenv._stages.run.scripts import Scripts
-from tpuenv.errors import OutsideError
+from tpuenv.errors import InputError, OutsideError
 
 _STDOUT = 1
 
@@ -37,16 +38,18 @@ class Launch:
     stop: str = ""
 
 
-def launch(request: Request, job: Job, chosen: Chosen, folder: Path) -> Launch:
-    """Starts the job where the request says. On this machine it runs in `folder`."""
+def launch(
+    request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox | None
+) -> Launch:
+    """Starts the job where the request says. On this machine it runs in `folder`, under `engine`."""
     job = replace(job, image=chosen.image)
     if chosen.no_tpu and (request.jobset or request.slice):
         ui.warn(f"{chosen.name} has no libtpu, so it can't use the slice's chips")
+    if engine:
+        return _here(request, job, chosen, folder, engine)
     if request.jobset:
         return _for_gke(request, job, chosen)
-    if request.slice:
-        return _on_slice(request, job, chosen)
-    return _here(request, job, chosen, folder)
+    return _on_slice(request, job, chosen)
 
 
 def _local_tpu(request: Request, chosen: Chosen) -> tuple[Tpu | None, str]:
@@ -67,8 +70,7 @@ def _local_tpu(request: Request, chosen: Chosen) -> tuple[Tpu | None, str]:
     return None, named
 
 
-def _here(request: Request, job: Job, chosen: Chosen, folder: Path) -> Launch:
-    client = Client(request.sudo)
+def _here(request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox) -> Launch:
     tpu, accelerator = _local_tpu(request, chosen)
     chosen.admit(accelerator, request.require)
     caller = host.here(tpu.nodes if tpu else (), folder)
@@ -81,26 +83,43 @@ def _here(request: Request, job: Job, chosen: Chosen, folder: Path) -> Launch:
     job = on_host(replace(job, env={**env, **job.env}), caller, request.google_credentials)
 
     terminal = not (job.detach or request.stdout_to_stderr) and sys.stdin.isatty() and sys.stdout.isatty()
+    # With no terminal, the image's own command reads Python from standard input.
+    if terminal and not job.command:
+        job = replace(job, command=["bash"])
+    is_offline = tpu is None and Settings().index_only
+    if is_offline and request.host_network:
+        raise InputError("TPUENV_INDEX_ONLY forbids --host-network.", "Drop one of the two.")
+    host.make_caches(caller)
+    stdout = process.STDERR if request.stdout_to_stderr else None
+    if isinstance(engine, Sandbox):
+        from tpuenv._stages.run import sandboxed
+
+        assert chosen.built
+        status = sandboxed.run(
+            engine, chosen.built, job, caller, tpu, online=not is_offline, terminal=terminal, stdout=stdout
+        )
+        return Launch(status=status)
+
     flags = []
     if not job.detach:
         flags.append("--interactive")
     if terminal:
         flags.append("--tty")
-    if tpu is None and Settings().index_only:
+    if is_offline:
         flags.append("--network=none")
+    elif request.host_network and tpu is None:
+        flags.append("--network=host")
     if chosen.reference is None:
         flags.append("--pull=never")
-    line = docker_line.command(client, job, caller, tpu, *flags)
-    host.make_caches(caller)
+    line = docker_line.command(engine, job, caller, tpu, *flags)
     if request.dry_run:
         return Launch(script=host.shell(line), command=line)
-    client.version()
     if chosen.reference:
-        client.pull(chosen.reference)
-    return _start_here(request, job, line, client, terminal)
+        engine.pull(chosen.reference)
+    return _start_here(job, line, engine, terminal, stdout)
 
 
-def _start_here(request: Request, job: Job, line: list[str], client: Client, terminal: bool) -> Launch:
+def _start_here(job: Job, line: list[str], client: Client, terminal: bool, stdout: int | None) -> Launch:
     if job.detach:
         process.run(line)
         follow = host.shell(client.command("logs", "--follow", job.name))
@@ -109,11 +128,11 @@ def _start_here(request: Request, job: Job, line: list[str], client: Client, ter
         line,
         lambda signal_name: client.command("kill", f"--signal={signal_name}", job.name),
         terminal=terminal,
-        stdout=process.STDERR if request.stdout_to_stderr else None,
+        stdout=stdout,
     )
     if status == OWN_FAILURE:
         raise OutsideError(
-            "Docker couldn't start the container.", "Its reason is above; --dry-run shows the line."
+            f"{client.name} couldn't start the container.", "Its reason is above; --dry-run shows the line."
         )
     return Launch(command=line, status=status)
 

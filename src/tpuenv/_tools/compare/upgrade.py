@@ -15,6 +15,7 @@ from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
 from tpuenv._means.engines import choice
+from tpuenv._means.interpreter import require_linux
 from tpuenv._stages.build.stage import build
 from tpuenv._stages.certify import stage as certifying
 from tpuenv._stages.certify.records import Records
@@ -51,6 +52,7 @@ def upgrade(
     certify: Callable[[Manifest], Certificate],
 ) -> tuple[Lock, list[Held]]:
     """Locks until the result certifies. After each failure, the pin at fault is held where it was."""
+    require_linux("Certifying")
     working, target = project.find_lock(target), following.followed(project, target)
     held: list[Held] = []
     for _ in range(MAX_ROUNDS):

@@ -98,7 +98,9 @@ class Kernel:
                 self._variables.update(here["load"](folder, coming_out))
 
     def _run(self, code: str, is_ours: bool = False) -> None:
-        self._follow(self._client.execute(code, store_history=not is_ours, allow_stdin=False, stop_on_error=False))
+        self._follow(
+            self._client.execute(code, store_history=not is_ours, allow_stdin=False, stop_on_error=False)
+        )
 
     def _follow(self, request: str) -> None:
         failure = None

@@ -1,0 +1,77 @@
+"""`run` where there is no Docker."""
+
+import fcntl
+import os
+import pty
+import signal
+import subprocess
+import sys
+import termios
+import time
+
+import pytest
+
+from tpuenv._ground.util import places
+
+pytestmark = pytest.mark.integration
+
+JOB = """
+import os, pathlib, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))
+pathlib.Path("ready").write_text(os.environ["SECRET"])
+try:
+    time.sleep(300)
+except KeyboardInterrupt:
+    time.sleep(0.5)
+    sys.exit(43)
+"""
+
+
+@pytest.fixture
+def start(small, tmp_path):
+    def started(engine, *command, **options):
+        words = ["run", "small", *engine, f"--mount={tmp_path}:/work", "--env=SECRET", "--", *command]
+        env = {"DOCKER_HOST": f"unix://{tmp_path}/none", "XDG_CACHE_HOME": str(tmp_path), "SECRET": "s3cret"}
+        env["TPUENV_CACHE"] = str(places.cache())
+        return subprocess.Popen([sys.executable, "-m", "tpuenv", *words], env=os.environ | env, **options)
+
+    return started
+
+
+def wait_for(path, child):
+    end = time.monotonic() + 300
+    while not (path.exists() and path.read_text()):
+        assert time.monotonic() < end and child.poll() is None
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("engine", [[], ["--engine=sandbox"]], ids=["podman", "sandbox"])
+def test_the_job_gets_its_variables_and_signals_and_gives_its_status(start, tmp_path, engine):
+    with start(engine, "python", "-c", JOB, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
+        wait_for(tmp_path / "ready", child)
+        child.send_signal(signal.SIGTERM)
+        said = child.stderr.read().decode()
+    assert (child.returncode, (tmp_path / "ready").read_text()) == (42, "s3cret"), said
+    assert engine or "No Docker engine answers. Running under podman." in said
+
+
+@pytest.mark.parametrize(
+    ("command", "typed", "status"),
+    [([], b"echo $BASH_VERSION > ready; exit 7\n", 7), (["python", "-c", JOB], b"", 43)],
+    ids=["a shell opens", "ctrl-c reaches the job"],
+)
+def test_at_a_terminal(start, tmp_path, command, typed, status):
+    def take_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    keyboard, terminal = pty.openpty()
+    streams = {"stdin": terminal, "stdout": terminal, "start_new_session": True, "preexec_fn": take_terminal}
+    with start(["--engine=sandbox"], *command, **streams) as child:
+        os.write(keyboard, typed)
+        if command:
+            wait_for(tmp_path / "ready", child)
+            os.write(keyboard, b"\x03")
+    os.close(keyboard)
+    os.close(terminal)
+    assert child.returncode == status and (tmp_path / "ready").read_text().strip()
