@@ -27,7 +27,9 @@ def public_modules(distribution: metadata.Distribution) -> list[str]:
 
 
 def _installed(distribution: metadata.Distribution) -> list[str]:
-    if record := distribution.read_text("RECORD"):
+    # An editable package's RECORD lists none of its code.
+    is_editable = '"editable": true' in (distribution.read_text("direct_url.json") or "")
+    if not is_editable and (record := distribution.read_text("RECORD")):
         return from_files(row[0] for row in csv.reader(record.splitlines()) if row)
     # Only a fallback: it stops at a namespace package, and often names folders that were never installed.
     listed = (distribution.read_text("top_level.txt") or "").split()

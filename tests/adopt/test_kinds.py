@@ -316,7 +316,7 @@ RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get -y install --no-ins
     git python3-dev && rm -rf /var/lib/apt/lists/*
 WORKDIR /app
 COPY deps/base.txt ./needs.txt
-RUN --mount=type=cache,target=/c pip install -qq --timeout 9 -r needs.txt "jax[tpu]==0.4.1" tensorflow > /dev/null
+RUN --mount=type=cache,target=/c pip install -qq --timeout 9 -r needs.txt jax==0.4.1 tensorflow > /dev/null
 run python3 -m pip install -U "jax[tpu]==$JAX" 'six<2'; pip uninstall -y tensorflow
 RUN ["pip", "install", "einops"]
 RUN <<EOF

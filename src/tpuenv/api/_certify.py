@@ -13,6 +13,7 @@ from tpuenv._ground.util import files, ui
 from tpuenv._means.engines import choice
 from tpuenv._means.engines.base import Engine, Unavailable
 from tpuenv._means.engines.client import Client
+from tpuenv._means.interpreter import require_linux
 from tpuenv._means.prefix import tree
 from tpuenv._stages.build.stage import build
 from tpuenv._stages.certify import stage
@@ -155,6 +156,7 @@ def certify(
 
 
 def _certify(request: _Request, call: Call) -> CertifyResult:
+    require_linux("Certifying")
     check_level(request.require)
     check_choice("engine", request.engine, choice.NAMES)
     check_seconds("deadline", request.deadline)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _MEANING = {
     "failed": "a check failed",
-    "simulated": "it trains on simulated devices; its TPU runtime was not exercised",
+    "simulated": "its checks passed on simulated devices; no TPU runtime was exercised",
     "compiled": "its libtpu compiled the training steps; nothing ran on a TPU",
     "hardware": "it trained on a real TPU",
 }

@@ -29,7 +29,9 @@ def add(parser: Parser) -> None:
     add("--sudo", action="store_true", help="call Docker through sudo")
     add("--privileged", action="store_true", help="for chips that can't be opened with less")
     add("--compile-cache", metavar="PLACE", help="for jax: gs://BUCKET/PATH, or a folder that workers share")
-    add("--host-network", action=BooleanOptionalAction, help="default: with a TPU; on GKE, for several slices")
+    add(
+        "--host-network", action=BooleanOptionalAction, help="default: with a TPU; on GKE, for several slices"
+    )
     add("--cpu", action="store_true", help="leave this machine's TPU alone")
     add("--accelerator", metavar="TYPE", help="where it can't be detected; default: the image's")
     add("--require", choices=common.LEVELS, help="refuse an image below this level")
