@@ -141,9 +141,8 @@ class Walk:
 
     def install(self, prefix=None):
         prefix = prefix or self.random.choice(self.prefixes)
-        if self.run(
-            "install", "t", "--no-kernel", "--prefix", prefix.path, status=self.build_status()
-        ).status:
+        words = ["install", "t", "--no-kernel", "--exact", "--prefix", prefix.path]
+        if self.run(*words, status=self.build_status()).status:
             return
         self.locked.assert_is_in(prefix.path)
         assert not prefix.is_changed()

@@ -36,7 +36,7 @@ def changes(first, second):
 
 
 def asked_for(*options):
-    tpuenv("new", "t", "--from", "colab", "--no-lock", *options)
+    tpuenv("new", "t", "--from", "colab", "--no-lock", "--copy", *options)
     return {str(one) for one in Project().target("t").requirements} - {
         str(one) for one in Project().target("colab").requirements
     }

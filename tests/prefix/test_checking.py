@@ -25,9 +25,9 @@ class Installed:
         self.lock = self.shelf.lock()
         self.install()
 
-    def install(self, prefix=None):
+    def install(self, prefix=None, exact=False):
         with ui.directed_to(None) as warnings:
-            lay_down(self.lock, prefix or self.prefix, self.shelf.store())
+            lay_down(self.lock, prefix or self.prefix, self.shelf.store(), exact=exact)
         return warnings
 
     def check(self):
@@ -86,13 +86,13 @@ def test_each_changed_file_is_named_and_installing_again_mends_it(env):
     assert env.check() == []
 
 
-def test_installing_again_rewrites_only_a_prefix_that_has_changed(env):
+def test_installing_again_rewrites_only_the_files_that_have_changed(env):
     with (env.prefix / SIX).open() as first:
         env.install()
         assert os.fstat(first.fileno()).st_nlink == 1
         (env.prefix / "bin/python").chmod(0o644)
         env.install()
-        assert os.fstat(first.fileno()).st_nlink == 0 and os.access(env.prefix / "bin/python", os.X_OK)
+        assert os.fstat(first.fileno()).st_nlink == 1 and os.access(env.prefix / "bin/python", os.X_OK)
 
 
 def test_added_code_is_named_and_then_set_aside(env):
@@ -108,7 +108,7 @@ def test_added_code_is_named_and_then_set_aside(env):
     with pytest.raises(FaultError) as caught:
         env.check()
     assert all(f"{name} was added" in caught.value.message for name in names)
-    assert "set-aside-1" in env.install()[0]
+    assert "set-aside-1" in env.install(exact=True)[0]
     assert all((env.prefix / "set-aside-1" / name).read_text() == "mine" for name in names)
     assert env.check() == []
 
@@ -118,7 +118,8 @@ def test_a_package_that_pip_added_is_named_and_leaves_with_its_script(env):
     env.write(f"{SITE}/extra-2.0.dist-info/RECORD", "extra.py,,\n../../../bin/extra,,\n")
     env.write("bin/extra")
     assert "the package extra was added" in tpuenv("certify", "--prefix=env", status=1).err
-    env.install()
+    assert env.install() == [] and (env.prefix / "bin/extra").exists()
+    env.install(exact=True)
     assert env.check() == [] and (env.prefix / "set-aside-1/bin/extra").exists()
 
 

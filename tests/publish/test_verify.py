@@ -93,7 +93,7 @@ def test_a_certificate_from_the_tpu_joins_the_published_image(
     for accelerator in ("v4-8", "v4-32"):
         found = tpuenv("certify", published, "--attach", "--accelerator", accelerator, "--json").json
     assert {"--privileged", published.replace(":t", f"@{found['digest']}")} <= set(
-        programs.calls("docker")[-1]
+        programs.calls("docker")[-2]
     )
     verified = tpuenv("verify", published, "--require=hardware", "--json").json
     assert (

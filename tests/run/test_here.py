@@ -107,7 +107,7 @@ def test_a_published_image_is_verified_then_pulled_and_run_by_digest(published, 
     assert pull == ["pull", pinned] and run[-2:] == [pinned, "false"] and ran.json["status"] == 7
     assert "certified for v4-8, and this is a v6e-1" in ran.err and "unsigned" in ran.err
     tpuenv("run", published, "--require=hardware", "--", "true", status=1)
-    assert programs.calls("docker")[-1] == run
+    assert [words for words in programs.calls("docker") if words[0] == "run"] == [run]
 
 
 def test_a_target_that_failed_doesnt_run_and_an_uncertified_one_warns(mirror, engine, programs):
@@ -131,7 +131,7 @@ def test_a_target_that_failed_doesnt_run_and_an_uncertified_one_warns(mirror, en
 )
 def test_dockers_own_failures_are_not_the_commands(published, programs, body, said):
     programs.add("docker", body)
-    assert said in tpuenv("run", published, "--", "true", status=3).err
+    assert said in tpuenv("run", published, "--engine=docker", "--", "true", status=3).err
 
 
 @pytest.mark.parametrize(
@@ -151,3 +151,9 @@ def test_dockers_own_failures_are_not_the_commands(published, programs, body, sa
 )
 def test_bad_usage(folder, words, said):
     assert said in tpuenv("run", "colab", "--dry-run", *words, status=2).err
+
+
+@pytest.mark.parametrize("flag", ["--detach", "--dry-run", "--sudo"])
+def test_the_sandbox_refuses_what_only_a_container_engine_can_do(flag):
+    said = tpuenv("run", "jax-only", "--engine=sandbox", flag, "--", "true", status=2).err
+    assert f"can't do {flag}" in said

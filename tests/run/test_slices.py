@@ -189,7 +189,7 @@ def test_a_full_name_gives_the_project_and_the_zone():
         ({"zone": "", "slice_kind": "regional-group"}, "needs the zone"),
         ({"internal_ip": True, "tunnel_through_iap": True}, "two ways in"),
         ({"restarts": 0}, "is for --jobset"),
-        ({"host_network": False}, "is for --jobset"),
+        ({"host_network": False}, "or --jobset, not for --slice"),
         ({"compile_cache": "s3://b"}, "can't hold a cache"),
         ({"compile_cache": "gs://b", "env": ["JAX_COMPILATION_CACHE_DIR=/x"]}, "disagree"),
     ],

@@ -106,7 +106,9 @@ def run(arguments: Arguments) -> Result:
     if made.packages:
         lines.append(f"Installed from the project: {', '.join(made.packages)}.")
     if made.follows:
-        lines.append(f"After a change to the dependencies in {', '.join(made.follows)}, run `tpuenv lock`.")
+        lines.append(
+            "The target follows the project's dependencies. After a change to them, run `tpuenv lock`."
+        )
     if made.versions is None:
         lines += [f"Wrote {made.path}.", f"Next: tpuenv lock {made.name}"]
         return Result(data, "\n".join(lines))

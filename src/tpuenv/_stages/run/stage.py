@@ -39,7 +39,7 @@ class Launch:
 
 
 def launch(
-    request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox | None
+    request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox | None = None
 ) -> Launch:
     """Starts the job where the request says. On this machine it runs in `folder`, under `engine`."""
     job = replace(job, image=chosen.image)

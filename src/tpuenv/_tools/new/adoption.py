@@ -90,7 +90,7 @@ class Adoption:
     from_index: Collection[str] = ()
     """The packages that the user takes from the index, in place of the sources that the project names."""
     may_loosen: bool = True
-    """Whether `nearest` also settles a conflict, for which another Python may be the better way out."""
+    """Whether `nearest` also settles a conflict for which another Python may be the better way out."""
     _instead: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -193,7 +193,8 @@ class Adoption:
                 return
         elif self._release(error.packages, made):
             return
-        blamed = self._blamed(error) if self.nearest and self.may_loosen else []
+        may_loosen = self.may_loosen or not wording.is_about_python(error.message)
+        blamed = self._blamed(error) if self.nearest and may_loosen else []
         if not blamed:
             raise self._with_lines(error) from None
         self._settle(blamed)

@@ -90,7 +90,7 @@ def _best(adoption: Adoption, store: Store) -> tuple[Adoption, Lock]:
     if results:
         return min(results, key=lambda result: len(result[1].behind))
     python, failure = failures[0]
-    if not adoption.nearest or len(choices) == 1:
+    if not (adoption.nearest and failure.is_about_python and len(choices) > 1):
         raise failure
     attempt = _on(adoption, python)
     return attempt, attempt.resolve(store)
