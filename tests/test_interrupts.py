@@ -6,11 +6,14 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
+from tpuenv._ground.store.cache import Cache
 from tpuenv._ground.util import parallel, process
+from tpuenv._means.prefix import swap
 
 STUBBORN = "trap '' INT TERM; sleep 300 & echo $! >started.part; mv started.part started; wait"
 PROGRAM = """
@@ -99,6 +102,17 @@ def test_a_wait_for_a_pause_or_a_turn_ends_with_its_pool():
     work = [lambda: parallel.sleep(300), parallel.holding(taken).__enter__, lambda: 1 / 0]
     with pytest.raises(ZeroDivisionError):
         parallel.each(lambda job: (start.wait(), job()), work, 3)
+
+
+@pytest.mark.parametrize("place", [lambda: Cache().scratch(), lambda: swap.workspace(Path("env").absolute())])
+def test_ctrl_c_doesnt_wait_for_a_large_folder_to_be_deleted(folder, programs, place):
+    slow = "import shutil, time\nwhile not os.path.exists('go'): time.sleep(0.02)\nshutil.rmtree(words[-1])"
+    programs.add("rm", slow)
+    with pytest.raises(KeyboardInterrupt), place() as work:
+        raise KeyboardInterrupt
+    assert work.exists()
+    (folder / "go").touch()
+    wait_for(lambda: not work.exists())
 
 
 def test_input_larger_than_a_pipe_reaches_a_slow_reader():

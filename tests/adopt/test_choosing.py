@@ -49,6 +49,15 @@ def test_of_two_that_clash_the_one_that_is_depended_on_gives_way(publish):
     assert any("six 2.0, its current release, can't be had" in note for note in made["notes"])
 
 
+def test_one_packages_newest_release_doesnt_push_another_back_by_years(publish):
+    publish("data", "1.0")
+    publish("data", "4.0", ["six<2"])
+    publish("data", "5.0", ["absent"])
+    publish("store", "1.0", ["six<2"])
+    publish("store", "2.0", ["six>=2"])
+    assert new("data", "store")["asked"] == {"data": "4.0", "store": "1.0"}
+
+
 def test_the_python_is_one_that_the_current_release_works_on(publish):
     tag = f"cp{OTHER.replace('.', '')}"
     publish("checker", "1.0", tag=f"{tag}-{tag}-linux_x86_64")

@@ -5,6 +5,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +32,13 @@ class _Sealed(msgspec.Struct):
 def _seal(path: Path, value: bytes) -> str:
     """The name is hashed too, so that one record can't pass for another."""
     return files.digest(path.name.encode() + value)
+
+
+def _remove_without_waiting(folder: Path) -> None:
+    """Deleting an unpacked image takes seconds, and Ctrl-C must not. `rm` goes on after we have ended."""
+    quiet = subprocess.DEVNULL
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.Popen(["rm", "-rf", folder], stdout=quiet, stderr=quiet, start_new_session=True).wait(0.3)
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,7 @@ class Cache:
     def scratch(self) -> Iterator[Path]:
         """A temporary folder on the cache's file system."""
         folder = Path(tempfile.mkdtemp(prefix="tpuenv-", dir=self.path("tmp", "")))
+        is_interrupted = False
         try:
             yield folder
         except OSError as error:
@@ -88,8 +97,14 @@ class Cache:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
                 error.filename = str(self.root)
             raise
+        except KeyboardInterrupt:
+            is_interrupted = True
+            raise
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            if is_interrupted:
+                _remove_without_waiting(folder)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def report_damage(self, path: Path, what: str, detail: str = "") -> None:
         if path not in self._reported:

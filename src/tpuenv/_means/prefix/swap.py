@@ -12,6 +12,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -74,7 +75,7 @@ def _claim(work: Path) -> int:
 
 @contextmanager
 def _held(work: Path, goal: Path) -> Iterator[Path]:
-    descriptor = _claim(work)
+    descriptor, is_interrupted = _claim(work), False
     try:
         yield work
     except OSError as error:
@@ -82,9 +83,25 @@ def _held(work: Path, goal: Path) -> Iterator[Path]:
         if error.errno in _DISK_FULL and str(error.filename or work).startswith(str(work)):
             raise OSError(error.errno, error.strerror, str(goal)) from error
         raise
+    except KeyboardInterrupt:
+        is_interrupted = True
+        raise
     finally:
-        shutil.rmtree(work, ignore_errors=True)
+        if is_interrupted:
+            _remove_without_waiting(work, descriptor)
+        else:
+            shutil.rmtree(work, ignore_errors=True)
         os.close(descriptor)
+
+
+def _remove_without_waiting(work: Path, lock: int) -> None:
+    """Deleting an environment takes seconds, and Ctrl-C must not. `rm` keeps the lock until it is done."""
+    quiet = subprocess.DEVNULL
+    with suppress(OSError, subprocess.TimeoutExpired):
+        command = ["rm", "-rf", str(work)]
+        subprocess.Popen(command, stdout=quiet, stderr=quiet, pass_fds=[lock], start_new_session=True).wait(
+            0.5
+        )
 
 
 @contextmanager

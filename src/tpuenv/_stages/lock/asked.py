@@ -1,8 +1,9 @@
 """What a target asks for comes at its current release, even where the parent's pins must move for it."""
 
 import datetime
-from collections.abc import Mapping
-from dataclasses import dataclass
+import textwrap
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -13,7 +14,7 @@ from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import WORKERS
 from tpuenv._ground.util import parallel
 from tpuenv._stages.lock.resolvers import Resolution
-from tpuenv._stages.lock.steer import Steering
+from tpuenv._stages.lock.steer import Contradiction, Steering
 from tpuenv._stages.lock.wheels import Catalogue
 from tpuenv._stages.lock.wording import Unsolvable, is_about_python
 from tpuenv.errors import ResolutionError
@@ -31,7 +32,8 @@ class Behind:
     is_about_python: bool
 
     def __str__(self) -> str:
-        return f"{self.name} {self.current}, its current release, can't be had. {self.reason[-240:]}"
+        reason = textwrap.shorten(self.reason, 260, placeholder=" ...")
+        return f"{self.name} {self.current}, its current release, can't be had. {reason}"
 
 
 def unsettled(target: Target, catalogue: Catalogue, kept: Mapping[str, Version]) -> dict[str, SpecifierSet]:
@@ -98,8 +100,8 @@ def solve(
 ) -> tuple[Resolution, list[Behind]]:
     """Resolves with as many of the `current` releases as can be had, and only then with those of `hold`."""
     # The rules match the releases of the TPU stack, where the newest of each seldom go together.
-    wanted = {name: version for name, version in current.items() if name not in STACK}
-    behind: list[Behind] = []
+    wanted = {name: x for name, x in current.items() if name not in STACK and _has_choice(name, steering)}
+    behind: dict[str, Behind] = {}
     found = None
     while wanted and found is None:
         pinned = steering.with_pins(wanted)
@@ -107,12 +109,45 @@ def solve(
             pinned.resolve_without_rules()
             found = pinned.solve(hold)
         except (Unsolvable, ResolutionError) as error:
-            blamed = wanted.keys() & error.packages
-            # Where one package holds another back, the one that is depended on gives way.
-            needed = blamed & error.needed if isinstance(error, Unsolvable) else set()
+            # No older release of these takes away a package that the stack can't live with.
+            if isinstance(error, Contradiction) and error.rule and error.rule.allowed is None:
+                raise
+            blamed = [name for name in wanted if name in error.packages]
+            if not blamed:
+                break
+            # Of two that clash, the one that is depended on gives way, or else the one that is listed later.
+            needed = error.needed if isinstance(error, Unsolvable) else frozenset()
+            name = max(reversed(blamed), key=needed.__contains__)
+            is_first_time = name not in behind
+            del wanted[name]
             reason = error.reason or str(error).splitlines()[0]
-            for name in sorted(needed or blamed or wanted):
-                named, of_python = frozenset(error.packages), is_about_python(str(error))
-                behind.append(Behind(name, wanted.pop(name), reason, named, of_python))
+            named, of_python = frozenset(error.packages), is_about_python(str(error))
+            behind.setdefault(name, Behind(name, current[name], reason, named, of_python))
+            # Left quite free, it could be pushed back by years, for another's newest release or an old pin.
+            if is_first_time and wanted:
+                rivals = steering.with_pins(_in_order(blamed, wanted))
+                wanted = _in_order(current, wanted | _best_without(name, rivals, wanted.keys() - blamed))
     found = found or steering.solve(hold)
-    return found, [one for one in behind if found.versions.get(one.name, one.current) < one.current]
+    return found, [one for one in behind.values() if found.versions.get(one.name, one.current) < one.current]
+
+
+def _has_choice(name: str, steering: Steering) -> bool:
+    """A package that is pinned exactly, or has only one release, can't give way."""
+    lines = [*steering.constraints, f"{name}{steering.asked(name)}"]
+    is_pinned = any(line.startswith(f"{name}==") and "*" not in line for line in lines)
+    return not is_pinned and len(steering.catalogue.offered(name)) > 1
+
+
+def _in_order(order: Iterable[str], versions: Mapping[str, Version]) -> dict[str, Version]:
+    return {name: versions[name] for name in order if name in versions}
+
+
+def _best_without(name: str, steering: Steering, others: Collection[str]) -> dict[str, Version]:
+    """Gives the newest release of the package that can be had without those others, if there is one."""
+    lines = sorted((x for x in steering.requirements if x.name not in others), key=lambda x: x.name != name)
+    try:
+        return _in_order(
+            [name], replace(steering, requirements=lines, prefer={}).resolve_without_rules().versions
+        )
+    except Unsolvable:
+        return {}
