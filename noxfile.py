@@ -101,6 +101,13 @@ def fuzz(session: nox.Session) -> None:
 
 
 @nox.session
+def mending(session: nox.Session) -> None:
+    """Break real environments, and count how many doctor's first fix mends. Options go after --."""
+    session.install("-e", ".")
+    session.run("python", "-m", "ci.mending", *session.posargs, env=INDEX_ONLY)
+
+
+@nox.session
 def wheel(session: nox.Session) -> None:
     """Build the wheel into dist/, and see that it works. A version after -- must be the project's."""
     version = nox.project.load_toml("pyproject.toml")["project"]["version"]
@@ -155,5 +162,5 @@ def bench(session: nox.Session) -> None:
 def releases(session: nox.Session) -> None:
     """Add new releases to the tables of versions and of names. It needs Python 3.12 or later."""
     session.install("-e", ".")
-    for module in ("ci.releases", "ci.names", "ci.compat_page", "ci.kernel"):
+    for module in ("ci.releases", "ci.companions", "ci.names", "ci.compat_page", "ci.kernel"):
         session.run("python", "-m", module)

@@ -32,6 +32,7 @@ def attempt(harness: Harness, data: bytes, scratch: Path) -> None:
 
 
 def _saved(path: Path, data: bytes) -> Path:
+    path.parent.mkdir(exist_ok=True)
     path.write_bytes(data)
     return path
 
@@ -71,9 +72,14 @@ def read_deb(data: bytes, scratch: Path) -> None:
     _write_layer(debian.state([path], []))
 
 
+_KINDS = {b"version =": "uv.lock", b"import ": "setup.py", b"name:": "environment.yml"}
+
+
 def read_dependencies(data: bytes, scratch: Path) -> None:
-    """The first line tells a pyproject.toml, a target and a requirements file apart."""
-    if data.startswith(b"["):
+    """The first line tells the kinds of file apart."""
+    if name := next((name for start, name in _KINDS.items() if data.startswith(start)), None):
+        declared = reading.read([_saved(scratch / "alone" / name, data)], [], None, scratch)
+    elif data.startswith(b"["):
         declared = reading.read([_saved(scratch / "pyproject.toml", data)], ["dev"], None, scratch)
     elif data.startswith(b"python ="):
         path = _saved(scratch / "t.toml", data)

@@ -47,7 +47,7 @@ def inside(package):
             "libtpu_releases.html",
         ),
         (
-            [inside("torch_xla"), "ModuleNotFoundError: No module named 'torch._dynamo'"],
+            ["torch_xla==2.8.1", inside("torch_xla"), "ModuleNotFoundError: No module named 'torch._dynamo'"],
             "version-skew",
             "torch_xla[tpu]",
         ),

@@ -151,7 +151,7 @@ NAMES = {
     "adopt.stage": {
         "Adoption": "_released.retired",
         "MAX_ROUNDS": "_tools.new.adoption",
-        "Refused": "_tools.new.adoption",
+        "Refused": "_tools.new.refusing",
     },
     "adopt.wishes": {"Wishes": "_formats.dependencies.declared:Dependencies"},
     "build.conda": {"interpreter": "_means.interpreter", "require_linux": "_means.interpreter"},

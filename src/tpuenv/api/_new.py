@@ -18,7 +18,8 @@ from tpuenv._stages.lock import following
 from tpuenv._tools.compare import sides
 from tpuenv._tools.compare.sides import Change
 from tpuenv._tools.new import stage
-from tpuenv._tools.new.adoption import Adoption, Refused
+from tpuenv._tools.new.adoption import Adoption
+from tpuenv._tools.new.refusing import Refused
 from tpuenv.api._call import AnyPath, Paths, Result, Texts, calling, day, texts
 from tpuenv.errors import InputError
 

@@ -24,7 +24,7 @@ _LOOPBACK_ONLY = b"127.0.0.1 localhost\n::1 localhost\n"
 
 _APART = ["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"]
 _NO_NETWORK = ["--unshare-net", "--unshare-uts", "--hostname", "localhost"]
-_DEAF_TO_CTRL_C = ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+_DEAF_TO_THE_TERMINAL = ["/bin/sh", "-c", 'trap "" INT HUP; exec "$@"', "sh"]
 
 
 def _isolation() -> list[str]:
@@ -120,9 +120,9 @@ class Sandbox:
             for mount in container.mounts:
                 options += ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
             sandbox = [*self._command, *options, "--remount-ro", "/", "--"]
-            # Ctrl-C would end bubblewrap and so kill the job, which must get the signal itself.
+            # Ctrl-C or a lost terminal would end bubblewrap, and so kill the job with no warning.
             yield [
-                *_DEAF_TO_CTRL_C,
+                *_DEAF_TO_THE_TERMINAL,
                 *sandbox,
                 "/usr/bin/env",
                 "--default-signal=INT",

@@ -1,7 +1,7 @@
 """What follows from a report as a whole: the machine, the framework, and commands that fit them."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,10 +9,11 @@ import tomli
 from packaging.version import Version
 
 from tpuenv._ground.compat import matched, rules
-from tpuenv._ground.compat.releases import LIBTPUS
+from tpuenv._ground.compat.releases import LIBTPUS, STACK
 from tpuenv._ground.model import accelerators, shipped
 from tpuenv._ground.model.accelerators import Accelerator
 from tpuenv._ground.util import places
+from tpuenv._tools.doctor import projects, solving
 from tpuenv._tools.doctor.report import Hit, Report
 
 NEWEST = Version("999")
@@ -21,17 +22,12 @@ NEWEST = Version("999")
 _CHIPS = {"v5e": "v5litepod", "v5 lite": "v5litepod", "v6 lite": "v6e"}
 _CPU_TORCH = "https://download.pytorch.org/whl/cpu"
 _NEW_CHIPS = ("v5litepod", "v5p", "v6e", "tpu7x")
-_DISTRIBUTIONS = {
-    "_XLAC": "torch-xla",
-    "orbax": "orbax-checkpoint",
-    "haiku": "dm-haiku",
-    "cv2": "opencv-python",
-}
+COLLECT = "(pip freeze; TPU_STDERR_LOG_LEVEL=0 python train.py) 2>&1 | tee report.txt | tpuenv doctor"
 
 
 def distribution(module: str) -> str:
     top = module.partition(".")[0]
-    return _DISTRIBUTIONS.get(top, top.lower().replace("_", "-"))
+    return projects.RENAMED.get(top, top.lower().replace("_", "-"))
 
 
 @dataclass
@@ -135,6 +131,26 @@ class Context:
             matched.torch_words(matched.nearest("torch-xla", version, self.python), also)
         )
 
+    def matched_set(self, package: str) -> str:
+        """Gives the command that mends a framework's set. With no release of it known, that asks for more."""
+        family = ("jax", "jaxlib") if package == "jax" else ("torch", "torch-xla")
+        return self.install(package) if any(map(self.report.versions.get, family)) else COLLECT
+
+    def beside(self, *wanted: str) -> str:
+        """Gives the command that installs these, and leaves the frameworks where they are."""
+        return matched.pip_install([*wanted, *solving.holding(self.report.versions)])
+
+    def upgrade(self, packages: Sequence[str]) -> str:
+        """Gives the command for packages that don't go together, of which the first is likeliest at fault."""
+        versions = self.report.versions
+        if solved := solving.keeping_jax([x for x in packages if x != "jax"][:1], packages, versions):
+            return solved
+        sure = [name for name in packages[:2] if projects.is_known(name) or name in versions.seen]
+        movable = [name for name in sure if name not in STACK]
+        if movable:
+            return self.beside("--upgrade", *movable)
+        return self.matched_set(self.framework) if sure else COLLECT
+
     def _topology(self) -> str:
         row = self.accelerator or accelerators.find("v4-8")
         bounds = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}[row.chips // row.hosts]
@@ -160,13 +176,13 @@ class Context:
         numpy = self.report.versions.get("numpy")
         values: dict[str, Callable[[], str]] = {
             "framework": lambda: self.framework,
-            "jax": lambda: self.install("jax"),
-            "torch_xla": lambda: self.install("torch-xla"),
-            "stack": lambda: self.install(self.framework),
+            "jax": lambda: self.matched_set("jax"),
+            "torch_xla": lambda: self.matched_set("torch-xla"),
+            "stack": lambda: self.matched_set(self.framework),
             "newest": lambda: self.install(self.framework, NEWEST),
             "switch": self.switch,
             "culprit": lambda: packages[0] if packages else "",
-            "upgrade": lambda: matched.pip_install(["--upgrade", *(packages[:2] or [self.framework])]),
+            "upgrade": lambda: self.upgrade(packages),
             "provider": lambda: packages[1] if packages[1:] else "",
             "newer_numpy": lambda: "numpy" if numpy and numpy >= Version("1.26") else "'numpy<2'",
             "system_package": lambda: self._system_package(hit.groups.get("library", "")),

@@ -11,7 +11,7 @@ from tpuenv._ground.model.certificate import Certificate
 from tpuenv._ground.model.finding import ERROR, FATAL, WARNING, Finding, severity
 from tpuenv._ground.model.manifest import Manifest
 from tpuenv._tools.doctor import mismatches, missing_names, requests, symptoms
-from tpuenv._tools.doctor.context import Context
+from tpuenv._tools.doctor.context import COLLECT, Context
 from tpuenv._tools.doctor.reading import read_certificate
 from tpuenv._tools.doctor.report import Hit, Report
 from tpuenv._tools.doctor.symptoms import Cause
@@ -36,6 +36,8 @@ def diagnose(report: Report) -> list[Finding]:
         *_by_symptoms(context, last_resort=False),
     ]
     if not any(one.score >= ERROR for one in (*found, *by_versions)):
+        found += mismatches.strays(context)
+    if not any(one.score >= ERROR for one in (*found, *by_versions)):
         found += _by_symptoms(context, last_resort=True)
     found = _merged(sorted([*found, *by_versions], key=lambda one: -one.score))
     if "worked" in context.facts and "failed" not in context.facts:
@@ -44,6 +46,7 @@ def diagnose(report: Report) -> list[Finding]:
         found = [replace(x, severity="warning") if _was_survived(x) else x for x in found]
     if not any(one.severity == "error" for one in found):
         found += _unknown(context, found)
+    found = [_for_installer(one, context) for one in found]
     return [_with_target(one, context) for one in sorted(found, key=lambda one: -one.score)]
 
 
@@ -146,10 +149,18 @@ def _unknown(context: Context, others: list[Finding]) -> list[Finding]:
             score=WARNING,
             cause=cause,
             evidence=(failure.line,) if failure else (),
-            fix="(pip freeze; TPU_STDERR_LOG_LEVEL=0 python train.py) 2>&1 | tee report.txt | tpuenv doctor",
+            fix=COLLECT,
             check="Also run `tpuenv doctor` on the machine itself, and read /tmp/tpu_logs/tpu_driver.INFO.",
         )
     ]
+
+
+def _for_installer(found: Finding, context: Context) -> Finding:
+    """An environment of uv's has no pip, and the `pip` on the path would be another Python's."""
+    if "uv" not in context.facts:
+        return found
+    fix = re.sub(r"\bpip (install|uninstall|freeze|show)\b(?: -y)?", r"uv pip \1", found.fix)
+    return replace(found, fix=fix)
 
 
 def _with_target(found: Finding, context: Context) -> Finding:

@@ -10,12 +10,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tpuenv._formats.dependencies.versions import Certainty
-from tpuenv._ground.compat import matched, releases, rules
+from tpuenv._ground.compat import companions, matched, releases, rules
 from tpuenv._ground.compat.releases import FRAMEWORKS, LIBTPUS
 from tpuenv._ground.compat.rules import Rule
 from tpuenv._ground.model.finding import Finding, severity
 from tpuenv._ground.util.ui import display
-from tpuenv._tools.doctor.context import Context
+from tpuenv._tools.doctor import solving
+from tpuenv._tools.doctor.context import Context, distribution
 
 BREAKS, STRAYS = 46, 25
 _UNSURE = 35
@@ -74,7 +75,9 @@ def _fix(rule: Rule, context: Context) -> str:
     if rule.other in releases.STACK:
         install = context.install(rule.package, rule.version)
         return f"pip uninstall -y {rule.other} && {install}" if rule.allowed is None else install
-    return matched.pip_install([rule.wanted])
+    if rule.other in companions.NAMES:
+        return context.upgrade([rule.other])
+    return context.beside(rule.wanted)
 
 
 def _is_leftover(rule: Rule, versions: Mapping[str, Version]) -> bool:
@@ -109,6 +112,24 @@ def broken_rules(context: Context) -> Iterator[Finding]:
             packages=pair,
             fix=_fix(rule, context),
             check="" if score > _UNSURE else _MAY_WORK,
+        )
+
+
+def strays(context: Context) -> Iterator[Finding]:
+    """Blames a failure on the library in its traceback that is of another time than jax."""
+    versions = context.report.versions
+    involved = list(dict.fromkeys(map(distribution, reversed(context.report.frames))))
+    found = [name for name in involved if solving.strays(name, versions)]
+    if "failed" in context.facts and (fix := solving.keeping_jax(found, involved, versions)):
+        pair = tuple(f"{name} {versions.get(name)}" for name in (found[0], "jax"))
+        yield Finding(
+            kind="api-mismatch",
+            severity="error",
+            score=BREAKS,
+            cause=f"{pair[0]} is in the traceback, and was made for another jax than {versions.get('jax')}.",
+            evidence=pair,
+            packages=(found[0], "jax"),
+            fix=fix,
         )
 
 

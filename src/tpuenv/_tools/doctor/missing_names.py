@@ -5,16 +5,19 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 from packaging.version import Version
 
-from tpuenv._ground.compat import matched, names, rules
+from tpuenv._ground.compat import companions, matched, names, rules
 from tpuenv._ground.compat.families import is_built_against
 from tpuenv._ground.compat.names import ITSELF, Life, Table
 from tpuenv._ground.compat.releases import FRAMEWORKS, LIBTPUS, STACK
 from tpuenv._ground.model.finding import Finding
 from tpuenv._ground.util.ui import display
+from tpuenv._tools.doctor import projects, solving
 from tpuenv._tools.doctor.context import Context, distribution
 from tpuenv._tools.doctor.report import Hit
 
 SCORE = 82
+_FOR_TPUS = {"vllm": "vllm-tpu"}
+_SEE_INSTALL = "Look for an error in the install's output."
 
 
 def findings(context: Context) -> Iterator[Finding]:
@@ -37,9 +40,14 @@ def _explain(context: Context, module: str, name: str, hit: Hit) -> Finding:
         cause=f"{full} is not in the installed {display(provider)}, and {user} uses it.",
         evidence=(hit.line,),
         packages=tuple(filter(None, (caller, provider))),
-        fix=matched.pip_install(["--upgrade", provider]),
+        fix=_for_both(context, provider, callers),
         check=f"If {display(provider)} is the newer of the two, upgrade {user} instead.",
     )
+    if projects.is_pythons_own(module):
+        cause = f"{full} belongs to another release of Python, and {user} uses it."
+        fix = context.upgrade([caller]) if caller else "python --version"
+        check = "Or use the Python that the code was written for. No package of that name is Python's."
+        return replace(base, kind="unsupported-python", cause=cause, fix=fix, check=check)
     if not name and "." not in module:
         return _not_installed(context, provider, base)
     # jax._src.lib is where jax imports jaxlib, so a name that jax itself misses there is jaxlib's.
@@ -48,26 +56,47 @@ def _explain(context: Context, module: str, name: str, hit: Hit) -> Finding:
         framework = "jax" if "jax" in (caller, provider) else "torch-xla"
         cause = f"{base.cause} They must be of one release."
         return replace(
-            base, kind="version-skew", score=SCORE, cause=cause, fix=context.install(framework), check=""
+            base, kind="version-skew", score=SCORE, cause=cause, fix=context.matched_set(framework), check=""
         )
     if not names.owner(module):
         if provider in STACK or callers or "notebook" in context.facts:
             return base
         # With no library in the traceback, the user's own code is as likely to be at fault.
         return replace(base, score=54)
-    return _by_table(context, names.table(provider), provider, (module, name or ITSELF), base)
+    found = _by_table(context, names.table(provider), provider, (module, name or ITSELF), base)
+    is_of_another_release = found.score == SCORE or solving.strays(caller, context.report.versions)
+    solved = solving.keeping_jax([caller], callers, context.report.versions)
+    if not (provider == "jax" and is_of_another_release and solved):
+        return found
+    check = f"That keeps this jax and its runtime. To keep this {user} instead: {found.fix}"
+    return replace(found, fix=solved, check=check if found.score == SCORE else "")
+
+
+def _for_both(context: Context, provider: str, callers: list[str]) -> str:
+    """Of two libraries that don't go together, the one that is of another time than jax moves."""
+    versions, pair = context.report.versions, [provider, *callers[-1:]]
+    strays = [name for name in pair if solving.strays(name, versions)]
+    return solving.keeping_jax(strays or pair, [provider, *callers], versions) or context.upgrade([provider])
 
 
 def _not_installed(context: Context, package: str, base: Finding) -> Finding:
     framework = {"jaxlib": "jax", "torch": "torch-xla"}.get(package, package)
-    fix = context.install(framework) if framework in FRAMEWORKS else matched.pip_install([package])
+    fix = "pip freeze"
+    check = "If it is your own package, `pip install -e .` installs it. Otherwise see the code's README."
+    if framework in FRAMEWORKS or package in LIBTPUS:
+        fix, check = context.install(context.framework if package in LIBTPUS else framework), _SEE_INSTALL
+    elif package in _FOR_TPUS:
+        fix, check = matched.pip_install([_FOR_TPUS[package]]), f"The package named {package} is for GPUs."
+    elif projects.is_known(package):
+        fix = solving.keeping_jax([package], (), context.report.versions) or context.beside(package)
+        check = _SEE_INSTALL
     return replace(
         base,
         kind="unavailable-package",
         score=51,
         cause=f"{display(package)} is not installed for this Python, or its install failed.",
-        fix=context.install(context.framework) if package in LIBTPUS else fix,
-        check="Look for an error in the install's output. The name on PyPI may be another.",
+        fix=fix,
+        check=check,
     )
 
 
@@ -98,7 +127,11 @@ def _by_table(
     if package in FRAMEWORKS:
         fix = context.install(package, version)
     else:
-        fix = matched.pip_install([f"{package}>={life.added}" if too_old else f"{package}<{life.removed}"])
+        fix = context.beside(f"{package}>={life.added}" if too_old else f"{package}<{life.removed}")
+        # Of a library's releases that have the name, one of jax's own time is the likeliest to import.
+        jax = context.report.versions.get("jax")
+        if jax and package in companions.NAMES and companions.best(package, jax, context.python) in having:
+            fix = solving.keeping_jax([package], (), context.report.versions) or fix
     caller = display(base.packages[0]) if base.packages[1:] else "the code that uses it"
 
     def suits(versions: Mapping[str, str]) -> bool:

@@ -16,6 +16,8 @@ _ERROR_LINE = re.compile(
     r"(?m)^(?! {4}|  File).{0,200}?(?:[Ee]rror|Exception|ERROR|[Ff]ailed|Non-OK|Warning: cloud).{0,600}"
 )
 _FRAME = re.compile(r"-packages/(\w{1,60})[/.]")
+_TRACED = re.compile(r'-packages/(\w{1,60})[/.][^\s"]{0,200}(?:", line |:\d{1,6},? in | in )')
+_MAX_FRAMES = 200
 _MODULE, _WORD = r"(?P<module>[A-Za-z_][\w.]{0,150})", r"(?P<name>\w{1,100})"
 _MISSING = [
     re.compile(pattern)
@@ -72,6 +74,8 @@ class Report:
     machine: dict[str, str] = field(default_factory=dict)
     own_runtime: bool = False
     """torch_xla is known to have a libtpu in its own folder."""
+    frames: list[str] = field(default_factory=list)
+    """The packages that the last tracebacks went through, innermost last."""
     _shapes: dict[int, int] = field(default_factory=dict)
     _tail: str = ""
 
@@ -95,6 +99,7 @@ class Report:
                 if found := pattern.search(text):
                     self.hits.setdefault(name, _hit(found))
                     text = pattern.sub("", text)
+        self.frames = [*self.frames, *_TRACED.findall(text)][-_MAX_FRAMES:]
         errors = "\n".join(deque(_ERROR_LINE.findall(text), maxlen=MAX_NAMES))
         for name in table.keys() - self.hits.keys():
             if table[name].vague:

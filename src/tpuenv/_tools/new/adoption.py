@@ -1,11 +1,9 @@
 """One attempt at a new target, in which a project's dependencies are changed until they can be locked."""
 
 import datetime
-import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import msgspec
 import tomli_w
@@ -13,7 +11,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from tpuenv._formats.dependencies import listing
 from tpuenv._formats.dependencies.declared import APT, UNNAMED, Dependencies, Line, Refusal, public
 from tpuenv._ground.compat.releases import STACK
 from tpuenv._ground.model import target
@@ -21,55 +18,19 @@ from tpuenv._ground.model.manifest import Wheel, filename
 from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target, TargetFile, parse_requirement
 from tpuenv._ground.store.downloads import WORKERS, Store
-from tpuenv._ground.util import credentials, files, logins, parallel, ui
+from tpuenv._ground.util import files, parallel
 from tpuenv._stages.lock import asked, debian, following, own_code, wording
 from tpuenv._stages.lock import stage as locking
 from tpuenv._stages.lock.sources import Sources
 from tpuenv._stages.lock.stage import Lock, Options
-from tpuenv._stages.lock.steer import FORCE_HINT, Contradiction
+from tpuenv._stages.lock.steer import Contradiction
 from tpuenv._stages.lock.wheels import Catalogue
-from tpuenv._tools.new import fit
+from tpuenv._tools.new import fit, refusing
+from tpuenv._tools.new.refusing import Refused
 from tpuenv.errors import FaultError, InputError, OutsideError, ResolutionError
 
 MAX_ROUNDS = 40
-MAX_SHOWN = 4
-_MAX_ACCOUNT = 8
-_SHORTEST_TOKEN = 8
 _CHECKED_OF_A_LISTING = (*STACK, "flax", "optax", "orbax-checkpoint", "transformers")
-
-
-class Refused(FaultError):
-    """Some lines of a project can't work as they are."""
-
-    def __init__(self, refusals: Sequence[Refusal], hint: str) -> None:
-        shown = [one.briefly() for one in refusals[:MAX_SHOWN]]
-        if rest := refusals[MAX_SHOWN:]:
-            shown.append(
-                f"Nor can these, whose reasons --json gives: {listing.some(one.text[:40] for one in rest)}"
-            )
-        super().__init__("These can't work as they are:" + ui.indented(shown), hint)
-        self.refusals = refusals
-
-
-class Unresolved(ResolutionError):
-    """The project's lines contradict each other, or the parent's."""
-
-    is_about_python = False
-
-
-def _refuse_secrets(made: Target) -> None:
-    """Refuses an address with a token outside its login, where no variable can stand for it."""
-    # A requirements file may have had `${TOKEN}` anywhere in an address, and that is now its value.
-    values = [value for name, value in os.environ.items() if credentials.is_named_as_secret(name, value)]
-    inherited = made.parent.addresses if made.parent else []
-    for address in made.addresses:
-        url = logins.split(address)[0]
-        has_value = any(value in url for value in values if len(value) >= _SHORTEST_TOKEN)
-        if address not in inherited and (has_value or logins.holds_secret(address)):
-            raise InputError(
-                f"An address on {urlsplit(url).hostname} holds a credential, which would reach the target.",
-                "Write it like https://${USER}:${TOKEN}@host/path, and export those variables.",
-            )
 
 
 @dataclass
@@ -122,7 +83,7 @@ class Adoption:
             content = msgspec.structs.replace(content, requirements=loosened, without=without)
             content = following.expanded(content, declared, self.parent)
             made = target.merge(self.path, content, self.parent)
-        _refuse_secrets(made)
+        refusing.refuse_secrets(made)
         table = msgspec.to_builtins(content, builtin_types=(datetime.date,))
         is_set = {key: value for key, value in table.items() if value or (key, value) == ("imports", ())}
         files.write(self.path, tomli_w.dumps(is_set).encode())
@@ -164,7 +125,7 @@ class Adoption:
         return found
 
     def _take_users_choices(self) -> None:
-        """Applies `--from-index` and `--without` to the lines with an address, which then isn't fetched."""
+        """Applies `--from-index` and `--without` to the lines with an address, so that it isn't fetched."""
         out = set(map(canonicalize_name, self.settings.without))
         sourced = {fit.likely_name(line): line for line in self.declared.lines if line.requirement.url}
         if unknown := set(self.from_index) - sourced.keys():
@@ -196,7 +157,7 @@ class Adoption:
         may_loosen = self.may_loosen or not wording.is_about_python(error.message)
         blamed = self._blamed(error) if self.nearest and may_loosen else []
         if not blamed:
-            raise self._with_lines(error) from None
+            raise refusing.unresolved(error, self._named_in(error), self.nearest) from None
         self._settle(blamed)
 
     def write_unchecked(self) -> None:
@@ -283,7 +244,7 @@ class Adoption:
         if refusals and not self.nearest:
             raise Refused(refusals, "Change those lines, or add --nearest to take what is suggested.")
         self._replace(refusals)
-        if refusals and not self.declared.lines:
+        if not (self.declared.lines or all(one.instead for one in refusals)):
             raise Refused(refusals, "Change those lines: without them, nothing that was asked for is left.")
 
     def _replace(self, refusals: Sequence[Refusal]) -> None:
@@ -318,20 +279,6 @@ class Adoption:
     def _named_in(self, error: ResolutionError) -> list[Line]:
         lines = [*self.declared.lines, *self.declared.constraints]
         return [line for line in lines if line.requirement.name in error.packages]
-
-    def _with_lines(self, error: ResolutionError) -> ResolutionError:
-        """Adds the user's own lines to the error, and suits its hint to `new`, which has no --force."""
-        account = error.message.splitlines()
-        is_long = len(account) > _MAX_ACCOUNT and error.reason
-        message = f"{account[0]}\n{error.reason}" if is_long else "\n".join(account[: 2 * _MAX_ACCOUNT])
-        if lines := [f"{line.origin}: {public(line.text)[:100]}" for line in self._named_in(error)]:
-            message += f"\nThe lines that take part:{ui.indented(lines[:_MAX_ACCOUNT])}"
-        hint = error.hint.removesuffix(f" {FORCE_HINT}")
-        if not self.nearest and any(line.requirement.specifier for line in self._named_in(error)):
-            hint += " --nearest loosens such lines by itself."
-        found = Unresolved(message, hint, packages=error.packages, reason=error.reason)
-        found.is_about_python = wording.is_about_python(error.message)
-        return found
 
     def _blamed(self, error: ResolutionError) -> list[Refusal]:
         """Chooses the lines to change. The TPU stack's give way last, and only a machine's list loses any."""

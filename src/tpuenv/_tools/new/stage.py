@@ -9,7 +9,8 @@ from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, ui
 from tpuenv._stages.lock.stage import Lock
 from tpuenv._tools.new import pythons
-from tpuenv._tools.new.adoption import Adoption, Unresolved
+from tpuenv._tools.new.adoption import Adoption
+from tpuenv._tools.new.refusing import Unresolved
 from tpuenv.errors import FaultError, InputError
 
 

@@ -1,0 +1,65 @@
+"""Which project on the index has a module. A guess could name a stranger's package, so only these count."""
+
+import sys
+
+from tpuenv._ground.compat import companions
+from tpuenv._ground.compat.releases import STACK
+
+RENAMED = {
+    "_XLAC": "torch-xla",
+    "PIL": "pillow",
+    "absl": "absl-py",
+    "cv2": "opencv-python",
+    "haiku": "dm-haiku",
+    "orbax": "orbax-checkpoint",
+    "sklearn": "scikit-learn",
+    "tree": "dm-tree",
+    "yaml": "pyyaml",
+}
+_KNOWN = {
+    *STACK,
+    *companions.NAMES,
+    *RENAMED.values(),
+    *(
+        "accelerate",
+        "datasets",
+        "diffusers",
+        "einops",
+        "etils",
+        "fsspec",
+        "gcsfs",
+        "grain",
+        "huggingface-hub",
+    ),
+    *(
+        "jaxtyping",
+        "keras",
+        "keras-hub",
+        "matplotlib",
+        "ml-collections",
+        "ml-dtypes",
+        "numpy",
+        "pandas",
+        "peft",
+    ),
+    *(
+        "psutil",
+        "requests",
+        "safetensors",
+        "scipy",
+        "sentencepiece",
+        "setuptools",
+        "tensorboard",
+        "tensorstore",
+    ),
+    *("tensorflow-datasets", "tokenizers", "torchax", "tpu-info", "tqdm", "transformers", "trl", "wandb"),
+}
+_LEFT_PYTHON = {"distutils", "imp", "asyncore", "asynchat", "audioop", "cgi", "imghdr", "pipes", "lib2to3"}
+
+
+def is_known(project: str) -> bool:
+    return project in _KNOWN
+
+
+def is_pythons_own(module: str) -> bool:
+    return module.partition(".")[0] in {*sys.stdlib_module_names, *_LEFT_PYTHON}
