@@ -3,6 +3,7 @@ import shutil
 import venv
 
 import pytest
+from fixtures import packages
 from fixtures.machines import record
 from fixtures.world import tpuenv
 
@@ -23,7 +24,7 @@ class Machine:
     def install(self, name, version, source="", requires="six"):
         for path, text in {
             f"{name}/__init__.py": source,
-            f"{name}-0.dist-info/METADATA": f"Name: {name}\nVersion: {version}\nRequires-Dist: {requires}\n",
+            f"{name}-0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Dist: {requires}\n",
         }.items():
             (self.site / path).parent.mkdir(exist_ok=True)
             (self.site / path).write_text(text)
@@ -154,3 +155,30 @@ def test_variables(vm, name, value, kind):
 @pytest.mark.parametrize(("python", "said"), [("/absent/python", "no interpreter"), ("false", "doesn't run")])
 def test_something_that_is_no_python(python, said):
     assert said in tpuenv("doctor", "--python", python, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("source", "outcome"),
+    [("", "worked"), ("raise ImportError('something else')", "failed"), (None, "failed")],
+)
+def test_a_fix_is_tried_beside_the_environment(vm, mirror, source, outcome):
+    for name in ("scipy", "jax", "jaxlib"):
+        shutil.rmtree(vm.site / f"{name}-0.dist-info", ignore_errors=True)
+    for name, version in {"jax": "0.4.23", "jaxlib": "0.4.23", "scipy": "1.13.1"}.items():
+        vm.install(name, version, "import scipy" if name == "jax" else "", requires="scipy")
+        (vm.site / f"{name}-0.dist-info").rename(vm.site / f"{name}-{version}.dist-info")
+    (vm.site / "scipy/__init__.py").write_text(
+        "raise AttributeError(\"module 'scipy.linalg' has no attribute 'tril'\")"
+    )
+    shutil.rmtree(mirror.root / "simple/scipy")
+    if source is not None:
+        packages.publish(mirror.root, packages.wheel("scipy", "1.12.0", files={"scipy/__init__.py": source}))
+    before = {path: path.read_bytes() for path in vm.site.rglob("*") if path.is_file()}
+    trial = tpuenv("doctor", "--python", vm.folder, "--try", "--json", status=1).json["trial"]
+    assert (trial["outcome"], trial["installs"]) == (outcome, [] if source is None else ["scipy==1.12.0"])
+    assert {path: path.read_bytes() for path in vm.site.rglob("*") if path.is_file()} == before
+
+
+def test_a_log_alone_has_nowhere_to_try_a_fix(folder):
+    (folder / "log").write_text("jax==0.4.23")
+    assert "--python" in tpuenv("doctor", "log", "--try", status=2).err

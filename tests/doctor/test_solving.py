@@ -33,6 +33,7 @@ def asked(fix):
     [
         ("0.6.0", "AttributeError: module 'jax.random' has no attribute 'KeyArray'"),
         ("0.11.2", "ImportError: cannot import name 'shard_map' from 'jax' (x.py)"),
+        ("0.11.2", "ModuleNotFoundError: No module named 'treescope'"),
         ("0.6.0", "Error: a message that no table knows"),
     ],
 )

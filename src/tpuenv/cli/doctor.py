@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from tpuenv.cli.common import Commands
 
 
+_OUTCOMES = {
+    "worked": "The first fix works.",
+    "failed": "The first fix fails.",
+    "not-tried": "Nothing was tried.",
+}
+
+
 def register(commands: "Commands") -> None:
     parser = common.command(
         commands,
@@ -28,6 +35,7 @@ def register(commands: "Commands") -> None:
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="lists, logs, notebooks or reports; default: this machine")
     add("--python", metavar="PATH", help="the interpreter to examine; with files, as well as them")
+    add("--try", dest="try_fix", action="store_true", help="see if the first fix works, and change nothing")
     add(
         "--deadline",
         type=common.positive,
@@ -61,9 +69,13 @@ def _is_piped() -> bool:
 
 
 def run(arguments: Arguments) -> Result:
-    if arguments.files or arguments.python or not _is_piped():
+    if arguments.files or arguments.python or arguments.try_fix or not _is_piped():
         found = api.doctor(
-            arguments.files, python=arguments.python, deadline=arguments.deadline, log=sys.stderr
+            arguments.files,
+            python=arguments.python,
+            deadline=arguments.deadline,
+            try_fix=arguments.try_fix,
+            log=sys.stderr,
         )
     else:
         found = api.doctor(stream=sys.stdin.buffer, deadline=arguments.deadline, log=sys.stderr)
@@ -72,4 +84,8 @@ def run(arguments: Arguments) -> Result:
     if all(finding.severity == "note" for finding in found.findings):
         parts.append("No known fault.")
     data = {"findings": common.plain_data(found.findings), "versions": found.versions}
+    if tried := found.trial:
+        data["trial"] = common.plain_data(tried)
+        installs = f" It installs {', '.join(tried.installs)}." if tried.installs else ""
+        parts.append(f"{_OUTCOMES[tried.outcome]} {tried.detail}{installs} Your environment is unchanged.")
     return Result(data, "\n\n".join(part for part in parts if part), found.error)

@@ -62,7 +62,8 @@ def parse(text: str) -> Resolution:
     return Resolution(versions, {name: tuple(sorted(users[name] & versions.keys())) for name in versions})
 
 
-def _environment(store: Store) -> dict[str, str]:
+def environment(store: Store) -> dict[str, str]:
+    """Gives the variables under which uv and pip use the user's index, and none of their other settings."""
     index = store.settings.pypi
     store.http.permit(index.urls[0], index)
     env = {
@@ -167,7 +168,7 @@ def uv(
     ]
     if pre:
         command.append("--prerelease=allow")
-    env = _environment(store)
+    env = environment(store)
     if catalogue.extras:
         # No proxy can reach the relay.
         direct = env.get("NO_PROXY") or env.get("no_proxy")
@@ -177,7 +178,7 @@ def uv(
 
 def pip_tools(store: Store, platform: Platform, python: Path) -> Resolver:
     """pip resolves only for the interpreter that it runs on, so it runs on `python`, the target's."""
-    env = _environment(store)
+    env = environment(store)
 
     def install(folder: Path) -> None:
         command = [find_uv_bin(), "pip", "install", f"--python={python}", f"--target={folder}", *PIP_TOOLS]

@@ -71,6 +71,11 @@ def unsolvable(stderr: bytes) -> Unsolvable | None:
     return error
 
 
+def to_install(stderr: bytes) -> tuple[str, ...]:
+    """Reads the releases that a dry run of `uv pip install` would add."""
+    return tuple(re.findall(r"(?m)^ \+ ([\w.-]+==\S+)", stderr.decode(errors="replace")))
+
+
 def is_about_python(account: str) -> bool:
     """Says whether the same requirements may well be met on another Python."""
     return bool(_ABOUT_PYTHON.search(" ".join(account.split())))

@@ -36,9 +36,10 @@ def diagnose(report: Report) -> list[Finding]:
         *_by_symptoms(context, last_resort=False),
     ]
     if not any(one.score >= ERROR for one in (*found, *by_versions)):
-        found += mismatches.strays(context)
-    if not any(one.score >= ERROR for one in (*found, *by_versions)):
         found += _by_symptoms(context, last_resort=True)
+        # These libraries are pure Python, so a crash or a hang isn't theirs.
+        if all(one.kind == "api-mismatch" for one in found if one.score >= ERROR):
+            found += mismatches.strays(context)
     found = _merged(sorted([*found, *by_versions], key=lambda one: -one.score))
     if "worked" in context.facts and "failed" not in context.facts:
         found = [replace(x, severity="warning") if ERROR <= x.score < FATAL else x for x in found]

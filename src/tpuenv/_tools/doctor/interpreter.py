@@ -41,6 +41,13 @@ class Interpreter:
     path: str
     version: str
     folders: list[str]
+    ahead: str = ""
+    """A folder whose packages are imported in place of its own."""
+
+    @property
+    def is_uvs(self) -> bool:
+        settings = Path(self.path).parent.parent / "pyvenv.cfg"
+        return settings.is_file() and b"\nuv = " in settings.read_bytes()
 
     def distributions(self) -> dict[str, metadata.Distribution]:
         """Gives what is installed. Of two with one name, it is the one that would be imported."""
@@ -66,6 +73,8 @@ class Interpreter:
                 **_HARMLESS,
                 **dict.fromkeys(_SCRATCH, scratch),
             }
+            if self.ahead:
+                env["PYTHONPATH"] = os.pathsep.join(filter(None, [self.ahead, env.get("PYTHONPATH")]))
             command = [*process.without_network(), self.path, "-c", script]
             status, output = process.with_deadline(command, env, seconds + 1, scratch)
         if status is None:

@@ -12,12 +12,13 @@ from packaging.utils import canonicalize_name
 from tpuenv._formats.dependencies.versions import Certainty
 from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model import machine
-from tpuenv._ground.util import parallel, ui
+from tpuenv._ground.util import parallel, process, ui
 from tpuenv._tools.doctor.interpreter import Interpreter
 from tpuenv._tools.doctor.report import Hit, Report
 
 _MODULES = {
-    **{name: name for name in ("numpy", "jax", "flax", "optax", "torch", "torchvision")},
+    **{name: name for name in ("numpy", "jax", "flax", "optax", "chex", "equinox", "torch", "torchvision")},
+    "dm-haiku": "haiku",
     "orbax-checkpoint": "orbax.checkpoint",
     "torch-xla": "torch_xla",
 }
@@ -32,7 +33,8 @@ def examine(
     if "torch-xla" in installed and any(python.files("tensorflow")):
         modules.append(["tensorflow", "torch_xla"])
     ui.say(f"Examining {python.path} (Python {python.version}), with {ui.count(len(modules), 'import')}")
-    for failure in parallel.each(lambda names: python.failure(names, seconds), modules, parallel.cores()):
+    failures = parallel.each(lambda names: python.failure(names, seconds), modules, parallel.cores())
+    for failure in failures:
         report.read(failure)
     report.read("\n".join(_conflicts(installed)))
     report.versions.seen.clear()
@@ -41,6 +43,10 @@ def examine(
     report.versions.add("python", python.version, Certainty.LISTED)
     report.own_runtime = any(python.files("torch_xla/lib/libtpu.so"))
     facts = {"live": ""}
+    if failed := next(filter(None, failures), None):
+        facts["import-failed"] = process.tail(failed.encode(errors="replace"), 3)
+    if python.is_uvs:
+        facts["uv"] = "uv made this environment."
     facts.update(_of_chips(root, report, environ))
     facts.update(_of_variables(environ, installed))
     needs_type = "chips" in facts and "torch-xla" in installed and environ.get("TPU_SKIP_MDS_QUERY")

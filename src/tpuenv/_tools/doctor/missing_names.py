@@ -49,7 +49,11 @@ def _explain(context: Context, module: str, name: str, hit: Hit) -> Finding:
         check = "Or use the Python that the code was written for. No package of that name is Python's."
         return replace(base, kind="unsupported-python", cause=cause, fix=fix, check=check)
     if not name and "." not in module:
-        return _not_installed(context, provider, base)
+        found = _not_installed(context, provider, base)
+        # The module may be a need of a library that can't stay at its release anyway.
+        if provider not in STACK and solving.strays(caller, context.report.versions):
+            return replace(found, fix=solving.keeping_jax([caller], callers, context.report.versions))
+        return found
     # jax._src.lib is where jax imports jaxlib, so a name that jax itself misses there is jaxlib's.
     is_of_jaxlib = module.startswith("jax._src.lib") and not caller and hit.frames
     if is_built_against(caller, provider) or is_of_jaxlib:
