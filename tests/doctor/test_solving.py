@@ -59,13 +59,34 @@ def test_a_library_of_jaxs_own_time_isnt_blamed_for_an_unknown_error():
     ("module", "fix"),
     [
         ("myproj", "pip freeze"),
-        ("imp", "python --version"),
+        ("imp", "uv venv --python 3.11"),
         ("vllm", "pip install vllm-tpu"),
         ("yaml", "pip install pyyaml jax==0.4.30 jaxlib==0.4.30"),
     ],
 )
 def test_no_package_is_guessed_from_a_modules_name(module, fix):
     assert first(*JAX, f"ModuleNotFoundError: No module named '{module}'").fix == fix
+
+
+@pytest.mark.parametrize(
+    ("error", "setting"),
+    [
+        ("RESOURCE_EXHAUSTED: Ran out of memory in memory space vmem", "vmem_limit_bytes"),
+        ("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm", "smaller batch"),
+        ("Error: INTERNAL: Mosaic failed to compile TPU kernel: unsupported shape cast", "8 and 128"),
+        ("ValueError: Number of devices 4 must be >= the product of mesh_shape (1, 8)", "tensor-parallel"),
+    ],
+)
+def test_a_fault_of_the_program_gets_its_setting_and_no_package(error, setting):
+    found = first(*JAX, error)
+    assert setting in found.cause and found.fix.startswith("tpuenv rehearse")
+
+
+def test_tensorflow_is_the_one_that_suits_the_tpu():
+    missing = "ModuleNotFoundError: No module named 'tensorflow'"
+    assert "tensorflow-tpu" in first(missing).fix and "tensorflow-cpu" in first(*JAX, missing).fix
+    refused = "Error: No OpKernel was registered to support Op 'ConfigureDistributedTPU'"
+    assert first(refused).kind == "missing-libtpu"
 
 
 def test_with_no_versions_it_says_what_to_collect():

@@ -16,7 +16,10 @@ from tpuenv._tools.doctor.context import Context, distribution
 from tpuenv._tools.doctor.report import Hit
 
 SCORE = 82
-_FOR_TPUS = {"vllm": "vllm-tpu"}
+_FOR_TPUS = {
+    "vllm": ["vllm-tpu"],
+    "tensorflow": ["tensorflow-tpu", "-f", "https://storage.googleapis.com/libtpu-tf-releases/index.html"],
+}
 _SEE_INSTALL = "Look for an error in the install's output."
 
 
@@ -45,8 +48,9 @@ def _explain(context: Context, module: str, name: str, hit: Hit) -> Finding:
     )
     if projects.is_pythons_own(module):
         cause = f"{full} belongs to another release of Python, and {user} uses it."
-        fix = context.upgrade([caller]) if caller else "python --version"
-        check = "Or use the Python that the code was written for. No package of that name is Python's."
+        # 3.11 has all that 3.12 and 3.13 removed, and nearly all that current code needs.
+        fix = context.upgrade([caller]) if projects.is_known(caller) else "uv venv --python 3.11"
+        check = "No package of that name on the index is Python's own."
         return replace(base, kind="unsupported-python", cause=cause, fix=fix, check=check)
     if not name and "." not in module:
         found = _not_installed(context, provider, base)
@@ -89,8 +93,10 @@ def _not_installed(context: Context, package: str, base: Finding) -> Finding:
     check = "If it is your own package, `pip install -e .` installs it. Otherwise see the code's README."
     if framework in FRAMEWORKS or package in LIBTPUS:
         fix, check = context.install(context.framework if package in LIBTPUS else framework), _SEE_INSTALL
+    elif package == "tensorflow" and (context.has("jax") or context.has("torch-xla")):
+        fix, check = context.beside("tensorflow-cpu"), "Any other tensorflow would fight over the TPU."
     elif package in _FOR_TPUS:
-        fix, check = matched.pip_install([_FOR_TPUS[package]]), f"The package named {package} is for GPUs."
+        fix, check = matched.pip_install(_FOR_TPUS[package]), f"Plain {package} can't use a TPU."
     elif projects.is_known(package):
         fix = solving.keeping_jax([package], (), context.report.versions) or context.beside(package)
         check = _SEE_INSTALL
