@@ -58,7 +58,8 @@ def integration(session: nox.Session) -> None:
     session.install("-e", ".[dev]")
     # A file's tests share a built image, so each file stays on one worker.
     workers = ["-n", "auto", "--maxprocesses=4", "--dist=loadfile"]
-    session.run("pytest", "-q", *workers, "-m", "integration and not heavy", *session.posargs, env=INDEX_ONLY)
+    chosen = ["-m", "integration and not heavy", "-o", "testpaths=tests/integration"]
+    session.run("pytest", "-q", *workers, *chosen, *session.posargs, env=INDEX_ONLY)
 
 
 @nox.session
