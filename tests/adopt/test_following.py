@@ -58,6 +58,17 @@ def test_a_lock_files_versions_are_followed():
     assert read_lock().versions["scipy"] == "1.13.1"
 
 
+def test_uvs_overrides_are_followed(mirror):
+    packages.publish(mirror.root, packages.wheel("strict", "1.0", ["six<2"]))
+    depend_on("strict")
+    assert new()["versions"]["six"] == "1.0"
+    with open("pyproject.toml", "a") as settings:
+        settings.write('[tool.uv]\noverride-dependencies = ["six>=2"]')
+    assert "`overrides` changed" in tpuenv("lock", "--check", status=1).out
+    tpuenv("lock", "t")
+    assert read_lock().versions["six"] == "2.0"
+
+
 def test_a_replaced_line_stays_so_until_the_project_changes_it():
     depend_on("sympy==7")
     assert new("--nearest")["versions"]["sympy"] == "1.0"

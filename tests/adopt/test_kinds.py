@@ -173,6 +173,7 @@ dependencies = ["core[fast]", "tool", "torch", "inner"]
 [tool.uv]
 workspace.members = ["libs/*"]
 override-dependencies = ["numpy<2"]
+exclude-dependencies = ["pywin32"]
 index = [
     { name = "cpu", url = "https://download.pytorch.org/whl/cpu", explicit = true },
     { name = "corp", url = "https://corp.test/simple", explicit = true },
@@ -205,7 +206,10 @@ def test_no_source_of_uvs_becomes_a_bare_name_on_the_index():
         ("core", "2.1", ("libs/c/src/core",)),
     ]
     assert (found.package_indexes, found.indexes) == ({"inner": "https://corp.test/simple"}, [])
-    assert found.not_carried == ["pyproject.toml: uv's override-dependencies"]
+    assert (found.overrides, found.not_carried) == (
+        ["numpy<2"],
+        ["pyproject.toml: uv's exclude-dependencies"],
+    )
     assert applying(read({}, "libs/c").lines) == [tool]
     Path("libs/c/pyproject.toml").unlink()
     with pytest.raises(InputError, match="no member has that name"):
@@ -335,6 +339,12 @@ def test_a_dockerfile(name, saved):
     said = "\n".join(found.not_carried)
     assert all(word in said for word in ("HF_TOKEN", "python3-dev", "COPY", "curl")) and "s3cret" not in said
     assert not found.refusals
+
+
+def test_a_dockerfile_that_installs_the_project_from_a_few_copied_files():
+    text = "FROM python:3.12\nWORKDIR /app\nADD pyproject.toml README.md /app/\nRUN pip install -e '.[tpu]'"
+    found = read({"docker/Dockerfile": text, "pyproject.toml": PYPROJECT, "README.md": ""})
+    assert applying(found.lines)[::2] == ["flax>=0.8", "jax[tpu]"] and not found.refusals
 
 
 def test_a_projects_file_that_is_given_as_a_freeze_loses_nothing():

@@ -126,6 +126,7 @@ class Dependencies:
     system_packages: dict[str, str] = field(default_factory=dict)
     """Each of Debian's packages, with the line that names it."""
     package_indexes: dict[str, str] = field(default_factory=dict)
+    overrides: list[str] = field(default_factory=list)
     packages: list[OwnPackage] = field(default_factory=list)
     folders: list[tuple[Path, tuple[str, ...]]] = field(default_factory=list)
     """The folders of the project that a line installs, each with its extras. They are read last."""

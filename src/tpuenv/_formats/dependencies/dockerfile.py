@@ -29,6 +29,16 @@ def _words(text: str) -> list[str]:
     return text.split()
 
 
+def _origin(inside: Path, source: Path, destination: Path) -> Path | None:
+    """Gives the project's path for one in the image, if copying `source` to `destination` put it there."""
+    if os.path.isdir(source):
+        return source / inside.relative_to(destination) if inside.is_relative_to(destination) else None
+    if inside == destination and source.name in requirements_file.PACKAGE_FILES and os.path.isfile(source):
+        return source.parent
+    is_renamed = inside == destination and bool(destination.suffix)
+    return source if is_renamed or inside == destination / source.name else None
+
+
 class _Dockerfile:
     def __init__(self, path: Path, declared: Dependencies) -> None:
         self._path, self._declared = path, declared
@@ -40,16 +50,15 @@ class _Dockerfile:
     def _locate(self, named: str) -> Path:
         """Traces a path in the image back to the file that was copied there."""
         inside = posixpath.normpath(posixpath.join(self._folder, named))
-        names = []
-        for source, destination in reversed(self._copied):
-            if inside == posixpath.join(destination, posixpath.basename(source)):
-                names.append(source)
-            if Path(inside).is_relative_to(destination):
-                names.append(posixpath.join(source, posixpath.relpath(inside, destination)))
         # A Dockerfile doesn't say which folder it is built in.
         contexts = (self._path.parent, self._declared.project_folder)
-        paths = [context / name for name in (*names, named.lstrip("/")) for context in contexts]
-        return next((path for path in paths if os.path.exists(path)), self._path.parent / named.lstrip("/"))
+        for source, destination in reversed(self._copied):
+            for context in contexts:
+                found = _origin(Path(inside), context / source, Path(destination))
+                if found and os.path.exists(found):
+                    return found
+        paths = [context / named.lstrip("/") for context in contexts]
+        return next(filter(os.path.exists, paths), paths[0])
 
     def instruction(self, origin: str, keyword: str, rest: str) -> None:
         rest = re.sub(r"^(?:--\S+\s+)+", "", rest)

@@ -12,11 +12,12 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._formats.dependencies import own_package, poetry, requirements_file
 from tpuenv._formats.dependencies.declared import Dependencies, may_apply, shaped
+from tpuenv._ground.model.target import parse_requirement
 from tpuenv._ground.util import files
 from tpuenv.errors import InputError
 
 _NAME = re.compile(r"\s*([\w.-]+)\s*(?:\[([^\]]*)\])?")
-_NOT_CARRIED = ("override-dependencies", "exclude-dependencies", "dependency-metadata")
+_NOT_CARRIED = ("exclude-dependencies", "dependency-metadata")
 
 
 def load(path: Path) -> dict[str, Any]:
@@ -88,6 +89,12 @@ class _Project:
         declared.indexes += map(declared.address, uv.get("extra-index-url", ()))
         declared.links += map(declared.address, uv.get("find-links", ()))
         self._add(uv.get("constraint-dependencies", ()), constraint=True)
+        # uv heeds only the overrides of a workspace's root.
+        if not declared.packages:
+            of_root = uv if self._root == self._path.parent else _uv(load(self._root / "pyproject.toml"))
+            declared.overrides += [
+                str(parse_requirement(x)) for x in of_root.get("override-dependencies", ())
+            ]
         declared.not_carried += [f"{self._path}: uv's {key}" for key in _NOT_CARRIED if uv.get(key)]
         own_package.of_pyproject(self._path, self._data, declared)
 

@@ -150,7 +150,11 @@ def _requirements(
 ) -> list[str]:
     lines = given.get("install_requires", [])
     if lines is None:
-        named = [name for name in given["files"] if "requirements" in name and (path.parent / name).is_file()]
+        named = [
+            name
+            for name in (*given["files"], "requirements.txt")
+            if "requirements" in name and (path.parent / name).is_file()
+        ]
         if not named:
             raise InputError(
                 f"{path} computes its requirements, and tpuenv runs no setup.py.", "Give a requirements file."

@@ -62,6 +62,7 @@ class TargetFile(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     requirements_from: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     instead: dict[str, str] = {}
+    overrides: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class Target:
     """Packages, each with the address of the only index that it may come from, or `MAIN_INDEX`."""
     allow_secrets: tuple[str, ...] = ()
     """The variables, the project's paths and the hosts whose secrets are meant to go in."""
+    overrides: tuple[Requirement, ...] = ()
+    """Bounds that take the place of whatever any package declares for these."""
     unread: TargetFile | None = None
     """Its own file, while the project's files that it or an ancestor points at are still to be read."""
     follows: bool = False
@@ -169,6 +172,7 @@ def merge(path: Path, own: TargetFile, parent: Target | None) -> Target:
             files=base.files | {_image_path(there): _project_path(here) for there, here in own.files.items()},
             package_indexes=base.package_indexes | dict(map(_package_index, own.package_indexes.items())),
             allow_secrets=(*base.allow_secrets, *(name.strip() for name in own.allow_secrets)),
+            overrides=(*base.overrides, *map(_override, own.overrides)),
             unread=own if own.requirements_from or base.unread else None,
             follows=base.follows,
             packages=tuple(package for package in base.packages if package.name not in without | replaced),
@@ -240,6 +244,12 @@ def _package_index(entry: tuple[str, str]) -> tuple[str, str]:
 def _constraint(line: str) -> Requirement:
     if (found := parse_requirement(line)).url or found.extras:
         raise InputError(f"the constraint on {found.name} is more than a version.", "Make it a requirement.")
+    return found
+
+
+def _override(line: str) -> Requirement:
+    if (found := parse_requirement(line)).url:
+        raise InputError(f"the override of {found.name} is an address.", "Make it a requirement.")
     return found
 
 

@@ -45,6 +45,9 @@ def unsettled(target: Target, catalogue: Catalogue, kept: Mapping[str, Version])
             bounds.pop(one.name, None)
         elif one.name in bounds:
             bounds[one.name] &= one.specifier
+    # The resolver heeds an override alone, so there is nothing to choose for such a package.
+    for one in applying(target.overrides):
+        bounds.pop(one.name, None)
     return {
         name: allowed
         for name, allowed in bounds.items()
@@ -83,6 +86,7 @@ def needed_day(
     exact = [
         one for one in catalogue.platform.applying(target.constraints) if str(one.specifier).startswith("==")
     ]
+    exact += catalogue.platform.applying(target.overrides)
     wanted = {one.name: one for one in exact if not (one.name in kept and kept[one.name] in one.specifier)}
     wanted |= {name: Requirement(f"{name}{x}") for name, x in unsettled(target, catalogue, kept).items()}
     wanted |= {

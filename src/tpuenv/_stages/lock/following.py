@@ -76,6 +76,7 @@ def expanded(own: TargetFile, declared: "Dependencies", parent: Target | None) -
         system_packages=tuple(dict.fromkeys([*declared.system_packages, *own.system_packages])),
         extra_indexes=(*own.extra_indexes, *declared.indexes),
         find_links=(*own.find_links, *declared.links),
+        overrides=tuple(dict.fromkeys([*declared.overrides, *own.overrides])),
         package_indexes=declared.package_indexes | own.package_indexes,
         pre=(declared.pre or None) if own.pre is None else own.pre,
     )

@@ -40,6 +40,7 @@ def inputs(
         "env": target.env,
         "constraints": sorted(set(map(str, target.constraints))),
         "without": target.without,
+        "overrides": sorted(set(map(str, target.overrides))),
         "extra-indexes": target.extra_indexes,
         "find-links": target.find_links,
         "package-indexes": target.package_indexes,

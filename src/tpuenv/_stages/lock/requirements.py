@@ -50,6 +50,8 @@ def header(lock: Manifest) -> str:
     ]
     if lock.without:
         paragraphs.append(f"It leaves out {', '.join(lock.without)}, so give pip --no-deps.")
+    if "overrides" in lock.inputs:
+        paragraphs.append("It overrides what some packages declare, so give pip --no-deps.")
     if differences := list(_differences(lock)):
         paragraphs += ["", "Where the image differs:", *(f"- {line}" for line in differences)]
     if lock.forced:

@@ -113,6 +113,7 @@ def _resolver(
     env: Mapping[str, str],
     timeout: int,
     without: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> Resolver:
     def resolve(
         requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
@@ -120,6 +121,7 @@ def _resolver(
         with catalogue.store.cache.scratch() as folder:
             (folder / "target.in").write_text("\n".join(requirements), "utf-8")
             (folder / "rules.in").write_text("\n".join(constraints), "utf-8")
+            (folder / "overrides.in").write_text("\n".join(overrides), "utf-8")
             # Both resolvers keep the pins that they find in the output file.
             (folder / "out.txt").write_text("".join(f"{n}=={v}\n" for n, v in prefer.items()), "utf-8")
             with _uv_settings(catalogue, without) as settings:
@@ -151,6 +153,7 @@ def uv(
     python: Path | str = sys.executable,
     without: Sequence[str] = (),
     catalogue: Catalogue | None = None,
+    overrides: Sequence[str] = (),
 ) -> Resolver:
     """`python` reads the metadata of `sources`, the only packages whose sdists are looked at.
 
@@ -168,12 +171,14 @@ def uv(
     ]
     if pre:
         command.append("--prerelease=allow")
+    if overrides:
+        command.append("--overrides=overrides.in")
     env = environment(store)
     if catalogue.extras:
         # No proxy can reach the relay.
         direct = env.get("NO_PROXY") or env.get("no_proxy")
         env["NO_PROXY"] = env["no_proxy"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
-    return _resolver(catalogue, command, env, UV_TIMEOUT, without)
+    return _resolver(catalogue, command, env, UV_TIMEOUT, without, overrides)
 
 
 def pip_tools(store: Store, platform: Platform, python: Path) -> Resolver:

@@ -16,7 +16,11 @@ from tpuenv._stages.lock.wording import Unsolvable
 
 
 def uv_with_sdists(
-    catalogue: Catalogue, pre: bool, without: Sequence[str], python: Callable[[], Path]
+    catalogue: Catalogue,
+    pre: bool,
+    without: Sequence[str],
+    python: Callable[[], Path],
+    overrides: Sequence[str] = (),
 ) -> Resolver:
     """`python` gives the target's interpreter, which is needed only to read an sdist's metadata."""
     known_sources: set[str] = set()
@@ -30,7 +34,7 @@ def uv_with_sdists(
         while True:
             reader = python() if sources else sys.executable
             uv = resolvers.uv(
-                catalogue.store, catalogue.platform, (), pre, sources, reader, without, catalogue
+                catalogue.store, catalogue.platform, (), pre, sources, reader, without, catalogue, overrides
             )
             try:
                 found = uv(requirements, [*constraints, *_only_sdists(sources, catalogue)], prefer)

@@ -307,9 +307,9 @@ def _resolver(name: str, catalogue: Catalogue, target: Target, conda_pins: Seque
     python = partial(interpreter, own, catalogue.store)
     if name == "uv":
         left_out = [*target.without, *(package.name for package in target.packages)]
-        return uv_with_sdists(catalogue, target.pre, left_out, python)
+        return uv_with_sdists(catalogue, target.pre, left_out, python, list(map(str, target.overrides)))
     has_addresses = any(requirement.url for requirement in target.requirements)
-    if catalogue.extras or target.pre or target.without or has_addresses:
+    if catalogue.extras or target.pre or target.without or target.overrides or has_addresses:
         raise InputError("pip-tools locks only plain requirements on the main index.", "Drop --resolver.")
     return resolvers.pip_tools(catalogue.store, catalogue.platform, python())
 
