@@ -386,6 +386,10 @@ def test_a_folder_says_which_file_it_took_and_which_it_left():
         read({}, "empty")
 
 
+def test_many_blank_lines_and_comments_dont_hang_the_search_for_a_dockerfile():
+    assert applying(read({"r.txt": "\n \n# why\n" * 100 + "six"}).lines) == ["six"]
+
+
 def test_a_wheels_extra_stays():
     assert applying(read({"r.txt": "./x-1-py3-none-any.whl[tpu]", "x-1-py3-none-any.whl": ""}).lines) == [
         "x[tpu] @ ./x-1-py3-none-any.whl"

@@ -11,6 +11,7 @@ from tpuenv._ground.util import files
 from tpuenv.errors import InputError
 
 MAX_CHARACTERS = 1 << 20
+_MAX_SPEC = 150
 _ON_THE_INDEX = {
     "pytorch": "torch",
     "pytorch-cpu": "torch",
@@ -62,7 +63,7 @@ def _as_pips(bounds: str) -> str:
 
 def add(declared: Dependencies, origin: str, text: str) -> None:
     """Adds one of conda's packages, like `conda-forge::numpy=1.26=py310h0`."""
-    found = _SPEC.fullmatch(re.sub(r"\s*,\s*", ",", text.strip()))
+    found = len(text) <= _MAX_SPEC and _SPEC.fullmatch(re.sub(r"\s*,\s*", ",", text.strip()))
     if not found:
         declared.refuse(origin, text, "It is not a package as conda names one.")
         return

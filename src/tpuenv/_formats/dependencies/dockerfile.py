@@ -12,14 +12,15 @@ from pathlib import Path
 from tpuenv._formats.dependencies import requirements_file, shell
 from tpuenv._formats.dependencies.declared import Dependencies, public
 
-_START = re.compile(r"(?:\s*(?:#|ARG\s).*\n|\s*\n){0,500}\s*FROM\s+\S+(?:\s+\S+){0,3}[ \t]*$", re.MULTILINE)
 _PYTHON_IMAGE = re.compile(r"(?:^|/)python:(3\.\d+)|[:-]python(3\.\d+)")
 _HERE_DOCUMENT = re.compile(r"<<-?[\"']?(\w+)")
 _IDLE = ("LABEL", "MAINTAINER", "SHELL", "EXPOSE")
 
 
 def is_dockerfile(path: Path, text: str) -> bool:
-    return bool(re.search("(?i)(docker|container)file", path.name) or _START.match(text[:65536]))
+    lines = (line.split() for line in text.split("\n"))
+    first = next((words for words in lines if words and not words[0].startswith(("#", "ARG"))), [""])
+    return bool(re.search("(?i)(docker|container)file", path.name)) or (first[0] == "FROM" and len(first) > 1)
 
 
 def _words(text: str) -> list[str]:

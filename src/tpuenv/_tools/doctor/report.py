@@ -74,10 +74,10 @@ class Report:
     machine: dict[str, str] = field(default_factory=dict)
     own_runtime: bool = False
     """torch_xla is known to have a libtpu in its own folder."""
-    frames: list[str] = field(default_factory=list)
-    """The packages that the last tracebacks went through, innermost last."""
     _shapes: dict[int, int] = field(default_factory=dict)
     _tail: str = ""
+    frames: list[str] = field(default_factory=list)
+    """The packages that the last tracebacks went through, innermost last."""
 
     @property
     def is_empty(self) -> bool:
