@@ -35,6 +35,8 @@ def new(*flags, status=0):
 def test_lock_follows_the_project_and_leaves_the_target_alone(mirror):
     made = new()
     assert (made["follows"], made["packages"], made["asked"]) == (["."], ["app"], {"flax": "0.8.2"})
+    tpuenv("export", "t")
+    tpuenv("lock", "--check")
     target = Path("images/t.toml").read_text()
     depend_on("flax", "jax>=0.7")
     assert "`requirements` changed" in tpuenv("lock", "--check", status=1).out

@@ -107,6 +107,11 @@ def test_a_lock_file_that_is_behind_its_project_gives_way():
     assert any("--extra tpu" in note for note in found.notes) and any("is behind" in x for x in found.notes)
 
 
+def test_a_commit_is_kept_only_while_the_project_asks_for_the_same_branch():
+    found = read({"pyproject.toml": PYPROJECT.replace('"main"', '"next"'), "uv.lock": UV_LOCK})
+    assert applying(found.lines)[1] == "tool @ git+https://x.test/tool@next"
+
+
 POETRY_LOCK = f"""
 [[package]]
 name = "flax"

@@ -72,7 +72,7 @@ class Sources:
             for x in folder.glob(p)
         }
         found = [inside[name] for pattern in _IN_A_FOLDER for name in sorted(fnmatch.filter(inside, pattern))]
-        found = list(dict.fromkeys(found))
+        found = [x for x in dict.fromkeys(found) if x.name != "pylock.toml" or lock_files.is_anothers(x)]
         if len(declared.lines) + len(declared.refusals) + len(declared.folders) == before and found:
             declared.notes.append(f"The dependencies are read from {found[0]}.")
             self.read(found.pop(0))
@@ -107,7 +107,7 @@ class Sources:
         self._beside(path.parent)
         with shaped(path):
             root = pyproject.workspace_root(path.parent) or path.parent
-        lock = lock or next((root / x for x in lock_files.NAMES if (root / x).is_file()), None)
+        lock = lock or next((root / x for x in lock_files.NAMES if lock_files.is_anothers(root / x)), None)
         if lock:
             declared.notes.append(f"The versions of {lock} are kept.")
             lock_files.keep_versions(lock, canonicalize_name(name), self._extras, declared)

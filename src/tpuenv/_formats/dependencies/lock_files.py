@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -32,6 +32,8 @@ class Locked:
     place: str = ""
     """Its address or path, where it is from no index."""
     index: str = ""
+    ref: str = ""
+    """The branch, tag or commit that was asked for, of a git source."""
 
     @property
     def line(self) -> str:
@@ -42,6 +44,11 @@ class Locked:
 
 def is_lock(data: Table) -> bool:
     return "lock-version" in data or isinstance(data.get("package"), list)
+
+
+def is_anothers(path: Path) -> bool:
+    """`tpuenv export` writes a `pylock.toml` into the project, and a lock must not be held to itself."""
+    return path.is_file() and 'created-by = "tpuenv"' not in files.read_text(path, MAX_CHARACTERS)
 
 
 def _git(url: str, commit: str, subdirectory: str = "") -> str:
@@ -77,22 +84,23 @@ def _of_uv(rows: list[Table], project: str, extras: Sequence[str]) -> Iterator[L
 def _uv_row(row: Table) -> Locked:
     source = row["source"]
     marker = " or ".join(f"({one})" for one in row.get("resolution-markers", ()))
+    parts = urlsplit(source.get("git", ""))
+    options = dict(parse_qsl(parts.query))
+    ref = options.get("rev") or options.get("tag") or options.get("branch") or ""
     if "git" in source:
-        parts = urlsplit(source["git"])
-        subdirectory = parse_qs(parts.query).get("subdirectory", [""])[0]
-        place = _git(re.split("[?#]", source["git"])[0], parts.fragment, subdirectory)
+        place = _git(re.split("[?#]", source["git"])[0], parts.fragment, options.get("subdirectory", ""))
     else:
         path = next(
             (source[key] for key in ("path", "editable", "directory", "virtual") if key in source), ""
         )
         place = poetry.place({"url": source.get("url"), "path": path})
-    return Locked(row["name"], row.get("version", ""), marker, place, source.get("registry", ""))
+    return Locked(row["name"], row.get("version", ""), marker, place, source.get("registry", ""), ref)
 
 
-def _of_poetry(rows: list[Table], extras: Sequence[str], is_alone: bool) -> Iterator[Locked]:
+def _of_poetry(rows: list[Table], extras: Sequence[str]) -> Iterator[Locked]:
     for row in rows:
         groups = row.get("groups", [row.get("category", "main")])
-        if is_alone and not {"main", *extras} & set(groups):
+        if not {"main", *extras} & set(groups):
             continue
         marker, source = row.get("markers", ""), row.get("source", {})
         if isinstance(marker, dict):
@@ -103,7 +111,8 @@ def _of_poetry(rows: list[Table], extras: Sequence[str], is_alone: bool) -> Iter
         elif kind in ("url", "file", "directory"):
             place = url if kind == "url" else f"./{url}"
         marker = _with_extras(marker, extras)
-        yield Locked(row["name"], row["version"], marker, place, url if kind == "legacy" else "")
+        index, ref = url if kind == "legacy" else "", source.get("reference", "")
+        yield Locked(row["name"], row["version"], marker, place, index, ref)
 
 
 def _with_extras(marker: str, extras: Sequence[str]) -> str:
@@ -123,7 +132,8 @@ def _of_pylock(rows: list[Table], extras: Sequence[str]) -> Iterator[Locked]:
         if vcs := row.get("vcs"):
             place = _git(vcs["url"], vcs["commit-id"], vcs.get("subdirectory", ""))
         marker = _with_extras(row.get("marker", ""), extras)
-        yield Locked(row["name"], row.get("version", ""), marker, place, row.get("index", ""))
+        ref = row.get("vcs", {}).get("requested-revision", "")
+        yield Locked(row["name"], row.get("version", ""), marker, place, row.get("index", ""), ref)
 
 
 def _entries(path: Path, project: str, extras: Sequence[str], declared: Dependencies) -> list[Locked]:
@@ -134,7 +144,7 @@ def _entries(path: Path, project: str, extras: Sequence[str], declared: Dependen
     if "lock-version" in data:
         rows = _of_pylock(data.get("packages", []), extras)
     elif "metadata" in data:
-        rows = _of_poetry(data.get("package", []), extras, is_alone=not project)
+        rows = _of_poetry(data.get("package", []), extras)
     else:
         rows = _of_uv(data.get("package", []), project, extras)
     python = data.get("metadata", {}).get("python-versions", "*")
@@ -173,7 +183,7 @@ def keep_versions(path: Path, project: str, extras: Sequence[str], declared: Dep
     """Holds what the project's own file asks for to the versions and commits of its lock file."""
     reader = requirements_file.Reader(declared)
     with shaped(path):
-        rows = _entries(path, project or "-", extras, declared)
+        rows = _entries(path, project, extras, declared)
         counts = Counter(row.name for row in rows)
         outdated = []
         for row in rows:
@@ -199,7 +209,8 @@ def _agrees(row: Locked, asked: Requirement) -> bool:
     """A lock file is out of date where it has a version or a source that the project no longer asks for."""
     if row.place.startswith("git+"):
         repository = row.place.rpartition("@")[0].removesuffix(".git")
-        return (asked.url or "").startswith(repository)
+        ref = urlsplit(asked.url or "").path.partition("@")[2]
+        return (asked.url or "").startswith(repository) and (ref or "HEAD") == (row.ref or "HEAD")
     if row.place or asked.url:
         return bool(row.place and asked.url)
     return bool(asked.marker) or asked.specifier.contains(Version(row.version), prereleases=True)
