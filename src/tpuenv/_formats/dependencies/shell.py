@@ -73,10 +73,9 @@ class Shell:
         self._reader = requirements_file.Reader(declared)
         self._first_line = len(declared.lines)
 
-    def script(self, source: str, text: str, first: int = 1) -> None:
-        """`first` is the number of the text's first line in `source`."""
+    def script(self, source: str, text: str) -> None:
         for number, line in requirements_file.logical_lines(text):
-            self.run(f"{source}:{first + number - 1}", line)
+            self.run(f"{source}:{number}", line)
 
     def run(self, origin: str, line: str) -> None:
         try:

@@ -24,7 +24,6 @@ _WITHOUT_TYPES = {"0x0056": "plc", "0x007c": "tpu8t", "0x0083": "tpu8i"}
 _NETWORK_AND_DISK = ("0x0042", "0x001f")
 _CHIP_CLASSES = ("0x12", "0xff", "")
 """A TPU's PCI class is `processing accelerator` or `unassigned`, where /sys shows a class."""
-_CHIPS_ON_A_SLICES_HOST = 4
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Tpu:
     def declared(self, environ: Mapping[str, str] = os.environ) -> Accelerator | None:
         """Gives the slice that the variables describe, if these chips can be part of it."""
         hosts = host_variables.declared_hosts(environ, self.generation, self.chips)
-        if hosts is None or (hosts > 1 and self.chips != _CHIPS_ON_A_SLICES_HOST):
+        if hosts is None or (hosts > 1 and self.chips != accelerators.CHIPS_PER_HOST):
             return None
         for row in self._family():
             if row.chips == hosts * self.chips:

@@ -73,8 +73,10 @@ def _explain(context: Context, module: str, name: str, hit: Hit) -> Finding:
         return replace(base, score=54)
     found = _by_table(context, names.table(provider), provider, (module, name or ITSELF), base)
     is_of_another_release = found.score == SCORE or solving.strays(caller, context.report.versions)
+    if provider != "jax" or not is_of_another_release:
+        return found
     solved = solving.keeping_jax([caller], callers, context.report.versions)
-    if not (provider == "jax" and is_of_another_release and solved):
+    if not solved:
         return found
     check = f"That keeps this jax and its runtime. To keep this {user} instead: {found.fix}"
     return replace(found, fix=solved, check=check if found.score == SCORE else "")
