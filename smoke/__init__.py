@@ -14,7 +14,3 @@
 
 Only probes import a framework, each in a fresh process, so no hang or abort can take the report with it.
 """
-
-from . import _released
-
-_released.install()
