@@ -13,7 +13,7 @@ from tpuenv._ground.util import places, ui
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
 if TYPE_CHECKING:
-    from tpuenv._ground.model.manifest import Manifest
+    from tpuenv._ground.model.manifest import Manifest, Pin
     from tpuenv._ground.model.project import Project
     from tpuenv._ground.model.target import Target
     from tpuenv._ground.store.cache import Cache
@@ -54,6 +54,8 @@ class Call:
     warnings: list[str]
     caches: "list[Cache]" = field(default_factory=list)
     """The cache of each store that was made, to be kept to its limit when the call ends."""
+    checks: "list[Callable[[Pin], None]]" = field(default_factory=list)
+    """For each lock that was read, the check for secrets in the files that are still to be fetched."""
 
     @property
     def project(self) -> "Project":
@@ -90,7 +92,7 @@ class Call:
         limit.configured()
         cache = Cache(self.cache, is_offline=offline)
         self.caches.append(cache)
-        return Store(cache, Settings(offline=offline), folders, self.folder)
+        return Store(cache, Settings(offline=offline), folders, self.folder, self.checks)
 
     def lock(self, name: str, no_tpu: bool) -> "tuple[Manifest, bool]":
         """Reads a target's lock, and says whether its `-no-tpu` variant is wanted."""
@@ -112,7 +114,7 @@ class Call:
 
         target = self.project.target_of_image(name)
         lock = read(self.project, target)
-        secrecy.check_lock(lock, target, self.project.folder, Cache(self.cache))
+        self.checks.append(secrecy.check_lock(lock, target, self.project.folder, Cache(self.cache)))
         return lock, no_tpu or name.lower() == f"{lock.target}-no-tpu"
 
 

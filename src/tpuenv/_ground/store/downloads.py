@@ -33,7 +33,10 @@ class Store:
         settings: Settings | None = None,
         find_links: Sequence[Path] = (),
         project_folder: Path = Path(),
+        checks: Sequence[Callable[[Pin], None]] = (),
     ) -> None:
+        self._checks = checks
+        """Each is shown every file that is fetched, and may refuse it."""
         self.project_folder = project_folder
         """Where the files lie that a lock names as `./PATH`."""
         self.cache = cache or Cache()
@@ -94,6 +97,8 @@ class Store:
                     self.cache.remove(path)
                     self._obtain(pin, path, advance)
             self._verified.add(pin.sha256)
+        for check in self._checks:
+            check(pin)
         return path
 
     def _is_cached(self, pin: Pin) -> bool:

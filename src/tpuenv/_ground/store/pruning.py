@@ -19,6 +19,7 @@ AREAS = {
     "bytecode": "each package's bytecode",
     "trees": "unpacked layers, packages and interpreters",
     "twins": "which tree last held each package",
+    "verdicts": "which of your files hold secrets",
     "compiled": "the programs that rehearsals compiled",
     "trials": "the results of unfinished bisections",
     "indexes": "conda-forge's and Debian's indexes",

@@ -51,6 +51,16 @@ _WITHIN_VALUE = re.compile(
     r"(?i)\b(?:bearer |authorization[:=] ?(?:basic|token) |--(?:password|token|api-key)[= ]"
     r"|(?:password|pwd|accountkey)=|\"(?:auth|password|refresh_token|client_secret)\": ?\")[\w+/]"
 )
+# These are looked for in lower case, and each starts with the end of a name.
+_IN_CODE = [
+    re.compile(
+        rf"""{end}["']?\]? {{0,40}}(?::|=|: str =) {{0,9}}(["']?)([\w+/=!@#%^&*.-]{{8,200}})(["'\r\n]|\Z)"""
+    )
+    for end in ("key", "token", "secret", "passw(?:or)?d")
+]
+_END_OF_A_NAME = re.compile(r"\w*\Z", re.ASCII)
+_STAND_IN = re.compile(r"(?i)pass|pwd|secret|token|key|your|test|dummy|fake|change|example|xxx|abc|123|^%")
+_NAMES_A_PAGE = re.compile(r"(NEXT|PAGE|PAGINATION|CONTINUATION|REQUEST|CLIENT|IDEMPOTENCY|SYNC)_?TOKEN$")
 HIDDEN = "***"
 
 
@@ -88,6 +98,32 @@ def is_named_as_secret(name: str, value: str) -> bool:
 
 def in_variable(name: str, value: str) -> bool:
     return bool(is_named_as_secret(name, value) or in_text(value) or _WITHIN_VALUE.search(value))
+
+
+def _is_written_out(name: str, value: str, is_quoted: bool) -> bool:
+    """Code is full of such names, so only a value that could be nothing else counts."""
+    if _NAMES_A_PASSWORD.search(name) and is_quoted:
+        is_mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
+        return bool(is_mixed) and not _STAND_IN.search(value)
+    is_named = _NAMES_A_PASSWORD.search(name) or _NAMES_A_TOKEN.search(name)
+    is_code = not is_quoted and ("." in value or "_" in value)
+    has_digits = len(re.findall(r"\d", value)) >= 3
+    if not is_named or is_code or _NAMES_A_PAGE.search(name) or _is_example(value):
+        return False
+    return has_digits and looks_random(re.sub("[+/]", "", value))
+
+
+def assigned_secret(text: str) -> str:
+    """Gives the name to which code or a file of settings assigns a secret, if it does."""
+    # Latin-1 keeps its length in lower case, so a place in one text is the same in the other.
+    lower = text.encode("latin-1", "replace").lower().decode("latin-1")
+    for found in (found for pattern in _IN_CODE for found in pattern.finditer(lower)):
+        start = _END_OF_A_NAME.search(text, max(found.start() - 60, 0), found.start())
+        name = re.split(r"\W", (start[0] if start else "") + text[found.start() : found.end()])[0]
+        value = text[found.start(2) : found.end(2)]
+        if _is_written_out(name.upper(), value, bool(found[1])) and is_named_as_secret(name, value):
+            return name
+    return ""
 
 
 def hide(text: str) -> str:

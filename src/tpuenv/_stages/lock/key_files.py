@@ -1,14 +1,16 @@
 """Whether a file holds a key, by its name or by its content."""
 
+import posixpath
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+
+import msgspec
 
 from tpuenv._formats import archives
-from tpuenv._ground.util import credentials, files, ui
+from tpuenv._ground.util import ui
+from tpuenv._stages.lock import key_text
 
-MAX_READ = 16 << 20
-"""Only this many bytes of a file are searched."""
 _BY_NAME = re.compile(
     r"(.*\.)?env|\.env\..*|\.envrc|[._]netrc|\.pypirc|\.pgpass|\.git-credentials|\.?htpasswd"
     r"|id_(rsa|dsa|ecdsa|ed25519)(_[\w-]+)?|.*\.(p12|pfx|jks|keystore|ppk|key|keytab)|.*(key|private).*\.pem"
@@ -16,57 +18,61 @@ _BY_NAME = re.compile(
     r"|(kaggle|token|sa[._-]key)\.json|credentials|secrets?\.(json|toml|ya?ml)|(hf[._-]|\.)?token"
 )
 _HARMLESS_NAME = re.compile(r"(^|[._-])(example|sample|template|dist|schema|truststore|cacerts)([._-]|$)")
-_PUBLIC = re.compile(r"-----BEGIN ((\w+ )?PUBLIC KEY|CERTIFICATE)|^(ssh-(rsa|ed25519)|ecdsa-sha2-\w+) AAAA")
-# A private key in DER starts with version 0, and then names its algorithm or gives its modulus.
-_DER = re.compile(rb"\x30(\x82..|\x81.|.)\x02\x01\x00(\x30.\x06|\x02\x82)", re.DOTALL)
-_GOOGLE_LOGIN = re.compile(r'"(private_key|refresh_token)"\s*:\s*"[^"]')
-_GOOGLE_KIND = re.compile(r'"type"\s*:\s*"(service_account|authorized_user)"')
-_LOGIN = re.compile(r"://[\w.%+-]{1,99}:([\w.%+~!*=-]{1,200})@([\w.-]+)")
-_PLACEHOLDER = re.compile(r"(?i)pass|pwd|secret|token|key|your|xxx|\*\*\*|^%\w$|^.{1,3}$")
-_NO_REAL_HOST = re.compile(r"(?i)^[^.]*$|^127\.|(^|\.)example(\.|$)")
-_BOMS = (b"\xff\xfe", b"\xfe\xff")
+_OF_A_COPY = re.compile(r"(\.(gz|bz2|xz|lzma|zst|bak|old|orig)|~){1,4}$")
+_PUBLIC = re.compile(rb"-----BEGIN ((\w+ )?PUBLIC KEY|CERTIFICATE)|^(ssh-(rsa|ed25519)|ecdsa-sha2-\w+) AAAA")
+_NAMED = "is named as a file of secrets"
 
 
-def _by_content(data: bytes, text: str) -> str:
-    if _DER.match(data):
-        return "a private key"
-    if _GOOGLE_KIND.search(text) and _GOOGLE_LOGIN.search(text):
-        return "Google credentials"
-    for password, host in _LOGIN.findall(text):
-        # Manuals and tests are full of addresses like https://user:password@example.com.
-        if not (_PLACEHOLDER.search(password) or _NO_REAL_HOST.search(host)):
-            return "an address with a password"
-    return credentials.in_text(text)
+class Verdict(msgspec.Struct, frozen=True):
+    """What a file's content says, whatever the file is called."""
+
+    fault: str = ""
+    members: dict[str, str] = {}
+    """Each of an archive's members that is taken for a secret, with the reason."""
+    is_blank: bool = False
+    is_public: bool = False
+    """Whether it holds a certificate or a public key."""
 
 
 def _is_named_as_key(name: str) -> bool:
-    return bool(_BY_NAME.fullmatch(name.lower())) and not _HARMLESS_NAME.search(name.lower())
+    name = _OF_A_COPY.sub("", name)
+    return bool(_BY_NAME.fullmatch(name)) and not _HARMLESS_NAME.search(name)
 
 
-def fault(path: Path, names: tuple[str, ...]) -> str:
-    """Says why the file is taken for a secret, if it is. `names` are all that it goes by, links included."""
-    if not path.is_file():
-        return _by_name(names)
-    for name, member in archives.first_members(path, names[0], MAX_READ):
-        if found := _of_stream(member, (name.rpartition("/")[2],)):
-            return f"has {ui.brief(name)} in it, which {found}"
-    with path.open("rb") as stream:
-        return _of_stream(stream, names)
+def fault(verdict: Verdict, names: Iterable[str]) -> str:
+    """Says why the file itself is taken for a secret, if it is. `names` are all that it goes by."""
+    if verdict.fault or verdict.is_blank:
+        return verdict.fault
+    suspect = [name for name in map(str.lower, names) if _is_named_as_key(name)]
+    is_public = verdict.is_public and all(".pem" in name or ".key" in name for name in suspect)
+    return _NAMED if suspect and not is_public else ""
 
 
-def _by_name(names: tuple[str, ...]) -> str:
-    return "is named as a file of secrets" if any(map(_is_named_as_key, names)) else ""
+def within(member: str, reason: str) -> str:
+    return f"has {ui.brief(member)} in it, which {reason}"
 
 
-def _of_stream(stream: IO[bytes], names: tuple[str, ...]) -> str:
-    data = stream.read(files.CHUNK)
-    # Weights and other binary files hold no text to search.
-    is_binary = b"\0" in data and not data.startswith(_BOMS)
-    if not is_binary:
-        data += stream.read(MAX_READ - len(data))
-    # Every sign of a key is in ASCII, which UTF-16 pads with NULs.
-    text = "" if is_binary else data.replace(b"\0", b"").decode("latin-1")
-    if kind := _by_content(data, text):
-        return f"holds {kind}"
-    is_public = any(name.lower().endswith((".pem", ".key")) for name in names) and _PUBLIC.search(text)
-    return "" if is_public or not data.strip() else _by_name(names)
+def _of_part(part: archives.Part) -> Verdict:
+    if part.obstacle:
+        return Verdict(f"{part.obstacle}, and so can't be searched")
+    kind, start = key_text.search(part.content)
+    is_public = bool(_PUBLIC.search(start[:8192]))
+    return Verdict(kind and f"holds {kind}", is_blank=not start.strip(), is_public=is_public)
+
+
+def examine(path: Path) -> Verdict:
+    members: dict[str, str] = {}
+    try:
+        for part in archives.parts(path):
+            verdict = _of_part(part)
+            if not part.trail:
+                return verdict
+            # A tar archive's names may be bytes that JSON can't hold.
+            outer, *inner = (name.encode(errors="backslashreplace").decode() for name in part.trail)
+            if reason := fault(verdict, [posixpath.basename(part.trail[-1])]):
+                for name in reversed(inner):
+                    reason = within(name, reason)
+                members.setdefault(outer, reason)
+    except archives.TooLarge:
+        return Verdict("unpacks to more than can be searched")
+    return Verdict(members=members)

@@ -1,25 +1,37 @@
-"""Keeping secrets out of locks and images, but for those that the target's `allow-secrets` names.
+"""The gate that keeps secrets out of locks and images, but for those that `allow-secrets` names.
 
 Reading a target checks nothing of this, so that one with a secret can still be listed.
 """
 
+import hashlib
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from tpuenv._ground.model.manifest import File, Manifest, Wheel
+from packaging.utils import canonicalize_name
+
+from tpuenv._formats import archives
+from tpuenv._ground.model.manifest import File, Manifest, Pin, Wheel
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.cache import Cache
+from tpuenv._ground.store.downloads import Store
+from tpuenv._ground.store.settings import PYPI_FILES
 from tpuenv._ground.util import credentials, files, logins, ui
-from tpuenv._stages.lock import key_files
+from tpuenv._stages.lock import key_files, verdicts
+from tpuenv._stages.lock.key_files import Verdict
 from tpuenv.errors import InputError
 
 MAX_SHOWN = 10
 _FOR_VARIABLE = "Set a variable when you run the image, with --env."
 _FOR_ADDRESS = "Write a login like https://${USER}:${TOKEN}@host/path, and export those variables."
 _FOR_FILE = "Name a file in .dockerignore or .gitignore, and mount it at run time."
+_FOR_PACKAGE = "Keep the file out of the package, and mount it at run time."
 
 Secret = tuple[str, str, str]
 """What `allow-secrets` would call it, what is wrong, and the better way."""
@@ -49,23 +61,85 @@ def _addresses_of(wheels: Iterable[Wheel]) -> Iterator[str]:
             yield from _addresses_of(source.tools)
 
 
-def _in_files(
-    pins: Iterable[File], target: Target, root: Path, cache: Cache | None = None
-) -> Iterator[Secret]:
-    allowed = {PurePosixPath(posixpath.normpath(name.replace("\\", "/"))) for name in target.allow_secrets}
-    for pin in pins:
-        name = PurePosixPath(pin.url)
+def _is_users(wheel: Wheel) -> bool:
+    """Any wheel is, but for those that the main index or a framework's makers publish."""
+    pin = wheel.download
+    if pin.url.startswith(f"{PYPI_FILES}/"):
+        return False
+    # The index's client takes long to import, and most locks have no other wheels.
+    from tpuenv._stages.lock.extra_indexes import is_makers
+
+    return not is_makers(pin.index or pin.url)
+
+
+@dataclass(frozen=True)
+class _Search:
+    target: Target
+    root: Path
+    cache: Cache | None
+    unseen: list[File | Wheel] = field(default_factory=list)
+    """The pins whose content was not at hand."""
+
+    @cached_property
+    def _allowed(self) -> set[PurePosixPath]:
+        names = {posixpath.normpath(name.replace("\\", "/")) for name in self.target.allow_secrets}
         # The project as a whole can't be allowed, as that would say nothing of any secret.
-        if allowed & {name, *name.parents[:-1]}:
-            continue
-        real = Path(os.path.realpath(root / name))
-        content = real
-        # A stale lock still builds from the cache, which has the file as it was.
-        if cache and cache.path("files", pin.sha256).is_file():
-            content = cache.path("files", pin.sha256)
-        if fault := key_files.fault(content, (name.name, real.name, posixpath.basename(pin.destination))):
-            link = f" is a link to {real.name}, which" if real.name != name.name else ""
+        return {PurePosixPath(name) for name in names - {".", "/"}}
+
+    def _is_allowed(self, path: str) -> bool:
+        return not self._allowed.isdisjoint([PurePosixPath(path), *PurePosixPath(path).parents])
+
+    def pins(self, pins: Iterable[File | Wheel]) -> Iterator[Secret]:
+        for pin in pins:
+            if isinstance(pin, File):
+                yield from self._file(pin)
+            elif _is_users(pin):
+                yield from self._wheel(pin)
+
+    def _verdict(self, pin: File | Wheel) -> Verdict:
+        verdict = verdicts.of_pin(pin, self.root, self.cache)
+        if verdict is None:
+            self.unseen.append(pin)
+        return verdict or Verdict()
+
+    def _file(self, pin: File) -> Iterator[Secret]:
+        if self._is_allowed(pin.url):
+            return
+        name = PurePosixPath(pin.url)
+        real = os.path.basename(os.path.realpath(self.root / name))
+        verdict = self._verdict(pin)
+        inside = next((key_files.within(*member) for member in verdict.members.items()), "")
+        if fault := inside or key_files.fault(
+            verdict, (name.name, real, posixpath.basename(pin.destination))
+        ):
+            link = f" is a link to {real}, which" if real != name.name else ""
             yield str(name), f"{name}{link} {fault}", _FOR_FILE
+
+    def _wheel(self, pin: Wheel) -> Iterator[Secret]:
+        is_named = any(canonicalize_name(name) == pin.name for name in self.target.allow_secrets)
+        if is_named or (pin.download.url.startswith("./") and self._is_allowed(pin.download.url)):
+            return
+        verdict = self._verdict(pin)
+        if verdict.fault:
+            yield pin.name, f"the package {pin.name} {verdict.fault}", _FOR_PACKAGE
+        for member, fault in verdict.members.items():
+            if not (self._is_allowed(member) or self._is_copy_of_allowed(pin, member)):
+                yield member, f"the package {pin.name} {key_files.within(member, fault)}", _FOR_PACKAGE
+
+    def _is_copy_of_allowed(self, pin: Wheel, member: str) -> bool:
+        """A file that is allowed by its path in the project has another path in the project's wheel."""
+        name = posixpath.basename(member)
+        places = [
+            self.root / path for path in self._allowed if not (path.is_absolute() or ".." in path.parts)
+        ]
+        namesakes = [Path(top, name) for place in places for top, _, names in os.walk(place) if name in names]
+        hashes = {files.file_hash(path) for path in (*places, *namesakes) if os.path.isfile(path)}
+        wheel = verdicts.content(pin, self.root, self.cache) if hashes else None
+        if not (wheel and zipfile.is_zipfile(wheel)):
+            return False
+        with zipfile.ZipFile(wheel) as archive, suppress(*archives.DAMAGE, RuntimeError):
+            return hashlib.sha256(archive.read(member)).hexdigest() in hashes
+        return False
 
 
 def _refuse(secrets: Iterable[Secret], target: Target, then: str = "") -> None:
@@ -83,19 +157,34 @@ def _refuse(secrets: Iterable[Secret], target: Target, then: str = "") -> None:
     )
 
 
-def check_target(target: Target, own: Iterable[File], root: Path) -> None:
+def check_target(target: Target, own: Iterable[File], root: Path, cache: Cache | None = None) -> None:
     """Checks all that is known before an index is asked. `own` are the pins of the target's files."""
     in_text = [*_in_variables(target.env), *_in_addresses(target.addresses)]
-    _refuse([*in_text, *_in_files(own, target, root)], target)
+    _refuse([*in_text, *_Search(target, root, cache).pins(own)], target)
 
 
-def check_wheels(wheels: Iterable[Wheel], target: Target) -> None:
-    """An index may give its files' addresses with a token in them."""
+def check_wheels(wheels: Sequence[Wheel], target: Target, store: Store) -> None:
+    """Checks the wheels of a lock in the making. An index may give an address with a token in it."""
     _refuse(_in_addresses(_addresses_of(wheels)), target)
+    search = _Search(target, store.project_folder, store.cache)
+    _refuse(search.pins(wheels), target)
+    # A wheel that an earlier lock built may be gone from the cache. It is checked when it is built again.
+    downloads = [pin for pin in search.unseen if isinstance(pin, Wheel) and not pin.source]
+    store.fetch_all(downloads)
+    _refuse(search.pins(downloads), target)
 
 
-def check_lock(lock: Manifest, target: Target, root: Path, cache: Cache) -> None:
-    """Checks a stored lock before it becomes an image. Release 0.1.0 wrote locks with no such check."""
+def check_lock(lock: Manifest, target: Target, root: Path, cache: Cache) -> Callable[[Pin], None]:
+    """Checks a lock before it is put to use, with each of the user's files and wheels that is at hand.
+
+    It needs no network. It gives the check for the others, which a `Store` calls once it has them.
+    """
+    search, relock = _Search(target, root, cache), f" Then run `tpuenv lock {target.name}`."
     in_text = [*_in_variables(lock.env), *_in_addresses(_addresses_of(lock.wheels))]
-    relock = f" Then run `tpuenv lock {target.name}`."
-    _refuse([*in_text, *_in_files(lock.files, target, root, cache)], target, relock)
+    _refuse([*in_text, *search.pins([*lock.files, *lock.wheels])], target, relock)
+
+    def check_fetched(pin: Pin) -> None:
+        waiting = [one for one in search.unseen if one.sha256 == pin.sha256]
+        _refuse(_Search(target, root, cache).pins(waiting), target, relock)
+
+    return check_fetched

@@ -130,7 +130,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     libtpus, extra = runtimes.choose(resolution.versions, steering.shared_runtime, catalogue, old_wheels)
     wheels = runtimes.keep_apart([*(wheel for wheel in listed if wheel.name in installed), *extra], libtpus)
 
-    secrecy.check_wheels([*listed, *extra], target)
+    secrecy.check_wheels([*listed, *extra], target, store)
     body = requirements.body(
         listed, {wheel.name: catalogue.hashes(wheel) for wheel in listed}, resolution.via
     )
@@ -170,7 +170,7 @@ def begin(project: Project, target: Target, store: Store, options: Options) -> S
     parent, previous = _parent_lock(project, target), read(project, target)
     own = own_files.pins(target, project.folder)
     own_files.check(own, project.folder)
-    secrecy.check_target(target, own, project.folder)
+    secrecy.check_target(target, own, project.folder, store.cache)
     if not project.os_path.exists():
         upgrade_os(project, store)
     shared_os = os_pins.read(project.os_path)
