@@ -98,7 +98,7 @@ class Trial:
         run = partial(probing.run, name, arguments, env, crowd=self.crowd)
         if self.check.forks and self.check.framework and not self.on_tpu:
             run = partial(run, donors=self.donors, framework=self.check.framework)
-        if self.check.deadline == "compile":
+        if self.check.deadline in ("step", "compile"):
             outcome = run(deadlines["step"], deadlines["compile"])
         elif self.check.deadline == "join":
             outcome = run(deadlines["join"] + _LAST_WORDS)

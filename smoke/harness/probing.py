@@ -61,7 +61,7 @@ def run(
     donors: Donors | None = None,
     framework: str = "",
 ) -> Outcome:
-    """`compile_deadline` takes over when the probe notes that libtpu has started to compile.
+    """`compile_deadline` takes over while the probe notes that it is compiling.
 
     The probes that get the same `donors` and `framework` import it once, so they must have the same `env`.
     """
@@ -88,12 +88,18 @@ def run(
             found: Evidence = json.loads(_read(folder / "notes.json") or "{}")
             return found
 
-        def lap() -> float | None:
-            return compile_deadline if compile_deadline and notes().get("compiling") else None
+        last_seen: Evidence = {}
 
-        ended = process.watch(start, deadline, lap, crowd)
+        def lap() -> float | None:
+            last_seen.update(notes())
+            return compile_deadline if last_seen.get("compiling") else None
+
+        ended = process.watch(start, deadline, lap if compile_deadline else None, crowd)
         stack = _read(folder / "stack.txt")[-process.OUTPUT_LIMIT :]
-        return Outcome(ended, lap() or deadline, notes(), stack)
+        # A probe that overran may have gone on to its next step before it was stopped.
+        found = {**notes(), **last_seen} if ended.overran else notes()
+        last_deadline = compile_deadline if compile_deadline and found.get("compiling") else deadline
+        return Outcome(ended, last_deadline, found, stack)
 
 
 def _command(folder: Path) -> list[str]:

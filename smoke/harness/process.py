@@ -102,7 +102,7 @@ def watch(
 ) -> Exit:
     """`start` is given the descriptor for the child's output.
 
-    Once `lap` gives a number, the clock starts again with that as the deadline.
+    While `lap` gives a number, that is the deadline. The clock starts again at each change.
     """
     reading, writing = os.pipe()
     tail = bytearray()
@@ -131,11 +131,12 @@ def watch(
 def _exits_within(
     child: Child, seconds: float, crowd: Crowd, lap: Callable[[], float | None] | None = None
 ) -> bool:
+    deadline, last_lap = seconds, None
     while not child.has_exited():
         if crowd.is_stopping:
             raise KeyboardInterrupt
-        if lap and (renewed := lap()):
-            seconds, lap = renewed, None
+        if lap and (this_lap := lap()) != last_lap:
+            seconds, last_lap = this_lap or deadline, this_lap
         if seconds <= 0:
             return False
         before = time.monotonic()

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..model.topology import Target
 from . import compiling, note
-from .on_jax import devices, fetch, layout, place, shard_rows
+from .on_jax import compiled, devices, fetch, layout, place, shard_rows
 
 _NAMES = {
     "w1": ("layers_0", "kernel"),
@@ -49,6 +49,7 @@ def train(problem: dict[str, Any]) -> dict[str, Any]:
     optimiser = optax.sgd(problem["rate"])
     state = optimiser.init(parameters)
     step = jax.jit(make_step(len(start["b1"]), len(start["b2"]), optimiser), out_shardings=layout())
+    step = compiled(step, parameters, state, x, y)
 
     losses, first = [], None
     for _ in range(problem["steps"]):

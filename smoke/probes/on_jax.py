@@ -33,6 +33,15 @@ def place(values: Any, sharding: Any) -> Any:
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
 
+def compiled(jitted: Any, *arguments: Any) -> Any:
+    """Compile a training step ahead of its first call, so that the deadline `compile` applies to it."""
+    lowered = jitted.lower(*arguments)
+    note(doing=f"compiling the step for the {jax.default_backend().upper()}", compiling=True)
+    executable = lowered.compile()
+    note(doing="running the compiled step", compiling=False)
+    return executable
+
+
 def fetch(replicated: Any) -> Any:
     return np.asarray(replicated.addressable_shards[0].data).tolist()
 

@@ -12,7 +12,7 @@ from transformers import BertConfig, FlaxBertForMaskedLM
 
 from ...model.topology import Target
 from .. import compiling, note
-from ..on_jax import devices, fetch, layout, shard_rows
+from ..on_jax import compiled, devices, fetch, layout, shard_rows
 
 _OPTIMISER = optax.adamw(3e-3)
 
@@ -69,7 +69,7 @@ def train(task: dict[str, Any]) -> dict[str, Any]:
     }
 
     note(doing="training BERT")
-    step = jax.jit(make_step(model), out_shardings=layout())
+    step = compiled(jax.jit(make_step(model), out_shardings=layout()), parameters, state, batch)
     losses, first = [], None
     for _ in range(task["steps"]):
         parameters, state, loss, logits = step(parameters, state, batch)
