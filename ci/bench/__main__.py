@@ -25,13 +25,13 @@ from tpuenv._ground.store.cache import Cache
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import parallel, ui
 from tpuenv._means.engines.docker import Docker
+from tpuenv._means.layers import plan
 from tpuenv._stages.build.stage import build
-from tpuenv._stages.lock import resolvers
 from tpuenv._stages.lock import stage as locking
 from tpuenv._stages.lock.stage import Lock
-from tpuenv._stages.lock.wheels import Catalogue, Platform
 
 TARGET = "tpu-vm-v4"
+IMAGE = f"{TARGET}-no-tpu"
 SMALL_PIN = "humanize"
 IMPORTS = 8
 
@@ -43,14 +43,9 @@ class Bench:
     after: Lock
     """With one small pin changed."""
 
-    def pins(self, store: Store, with_cuda: bool) -> Iterator[Pin]:
+    def pins(self) -> Iterator[Pin]:
         for lock in (self.before, self.after):
-            manifest = lock.manifest
-            yield from (*manifest.debs, *manifest.conda, *manifest.wheels)
-            if with_cuda:
-                catalogue = Catalogue(store, Platform(manifest.interpreter.version, manifest.as_of))
-                for name, version in resolvers.parse(lock.body).versions.items():
-                    yield catalogue.pin(name, version)
+            yield from (*lock.manifest.debs, *lock.manifest.conda, *lock.manifest.wheels)
 
     def ours(self) -> Figures:
         """From a cache with only the downloads."""
@@ -63,25 +58,25 @@ class Bench:
             name = f"{host}/ours:bench"
             return series(
                 name,
-                lambda: timed([*TPUENV, "build", TARGET, "--push", name], cwd=self.work),
+                lambda: timed([*TPUENV, "build", IMAGE, "--push", name], cwd=self.work),
                 lambda: locking.write(project, target, self.after),
             )
 
     def peer(self, peer: Peer, docker: str, files_url: str) -> tuple[Figures, str]:
         """Its figures, and its import time beside ours. Its base image is in the registry already."""
-        context = self.work / peer.name
+        context = self.work / peer.tool
         with services.registry() as host:
             name, base = f"{host}/peer:bench", f"{host}/peer:base"
             timed([docker, "tag", "tpuenv:base", base], [docker, "push", base])
-            peer.write(context, self.before, base, files_url)
+            peer.write(context, self.before.manifest, base, files_url)
             figures = series(
                 name,
                 lambda: timed(
                     [docker, "build", "--network=host", "-t", name, context], [docker, "push", name]
                 ),
-                lambda: peer.write(context, self.after, base, files_url),
+                lambda: peer.write(context, self.after.manifest, base, files_url),
             )
-        seconds: dict[str, list[float]] = {name: [], f"tpuenv:{TARGET}": []}
+        seconds: dict[str, list[float]] = {name: [], f"tpuenv:{IMAGE}": []}
         # Otherwise the first runs would share the disk with the build's writes.
         os.sync()
         for turn in range(IMPORTS):
@@ -92,7 +87,7 @@ class Bench:
         return figures, f"{theirs:.2f} s (ours {ours:.2f} s)"
 
 
-def prepare(work: Path, with_cuda: bool) -> Bench:
+def prepare(work: Path) -> Bench:
     """Both locks, and every download: in our cache, and in a folder for the peers."""
     project, shared = Project(work), Store()
     target = project.target(TARGET)
@@ -100,8 +95,9 @@ def prepare(work: Path, with_cuda: bool) -> Bench:
     assert before
     older = Requirement(f"{SMALL_PIN}<{before.manifest.versions[SMALL_PIN]}")
     after = locking.make(project, replace(target, requirements=(*target.requirements, older)), shared)
+    before, after = (replace(lock, manifest=plan.without_runtimes(lock.manifest)) for lock in (before, after))
     bench, private = Bench(work, before, after), Cache(work / "cache")
-    pins = {pin.filename: pin for pin in bench.pins(shared, with_cuda)}
+    pins = {pin.filename: pin for pin in bench.pins()}
     shared.fetch_all(pins.values())
     peers.stock(work / "files", pins.values(), shared)
     for pin in pins.values():
@@ -119,10 +115,10 @@ def row(name: str, found: Figures, imports: str = "") -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="nox -s bench --", description=__doc__)
     parser.add_argument(
-        "--peers", nargs="*", choices=[peer.name for peer in peers.PEERS], help="default: all"
+        "--peers", nargs="*", choices=[peer.tool for peer in peers.PEERS], help="default: all"
     )
     chosen = parser.parse_args().peers
-    wanted = [peer for peer in peers.PEERS if chosen is None or peer.name in chosen]
+    wanted = [peer for peer in peers.PEERS if chosen is None or peer.tool in chosen]
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     # An installed copy has its bytecode, so the checkout gets it too.
     compileall.compile_dir(Path(tpuenv.__file__).parent, quiet=1)
@@ -130,9 +126,9 @@ def main() -> None:
         work = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="tpuenv-", dir=Cache().path("tmp", "")))
         )
-        bench = prepare(work, any(not peer.same_packages for peer in wanted))
+        bench = prepare(work)
         store, ours = Store(), bench.ours()
-        rebuild = [*TPUENV, "build", TARGET, "--rebuild", "--no-load"]
+        rebuild = [*TPUENV, "build", IMAGE, "--rebuild", "--no-load"]
         pairs = [(floor.seconds(bench.before.manifest, store), timed(rebuild, cwd=work)) for _ in range(3)]
         _, peak = watched(rebuild, work)
         least, alone = map(statistics.median, zip(*pairs, strict=True))
@@ -153,7 +149,7 @@ def main() -> None:
             shutil.rmtree(store.cache.root / area)
         files_url = stack.enter_context(peers.served(work / "files"))
         for peer in wanted:
-            print(row(peer.name, *bench.peer(peer, peers.buildkit_client(), files_url)))
+            print(row(peer.tool, *bench.peer(peer, peers.buildkit_client(), files_url)))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
-"""`tpuenv certify` on a built image, beside the first release. With `--no-tpu`, both leave libtpu out."""
+"""`tpuenv certify` on a built image, beside the first release."""
 
 import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -18,7 +17,7 @@ REPEATS = 3
 
 
 def main() -> None:
-    flags = [TARGET, "--engine=sandbox", *(["--no-tpu"] if "--no-tpu" in sys.argv else [])]
+    flags = [TARGET, "--engine=sandbox", "--no-tpu"]
     runs: dict[str, list[tuple[float, int]]] = defaultdict(list)
     with tempfile.TemporaryDirectory(prefix="tpuenv-", dir=Cache().path("tmp", "")) as name:
         work = Path(name)

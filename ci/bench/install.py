@@ -1,7 +1,4 @@
-"""`tpuenv install` beside `uv pip sync`, on a target where both install the same wheels.
-
-With `--no-tpu`, both leave libtpu out.
-"""
+"""`tpuenv install` beside `uv pip sync`, on a target where both install the same wheels."""
 
 import os
 import re
@@ -29,7 +26,7 @@ TARGET = "jax-only"
 def main() -> None:
     project, shared = Project(), Store()
     target = project.target(TARGET)
-    lock, variant = plan.variant(project.lock(target), no_tpu="--no-tpu" in sys.argv)
+    lock, variant = plan.variant(project.lock(target), no_tpu=True)
     python, uv = interpreter(lock.conda, shared), find_uv_bin()
     seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory(prefix="tpuenv-", dir=shared.cache.path("tmp", "")) as name:
@@ -40,8 +37,7 @@ def main() -> None:
             os.link(shared.fetch(pin), Cache(work / "cache").path("files", pin.sha256))
         os.environ |= {"TPUENV_CACHE": f"{work}/cache", "UV_CACHE_DIR": f"{work}/uv", "UV_NO_CONFIG": "1"}
         listed = (project.lock_folder(target) / REQUIREMENTS).read_text()
-        if lock.unpinned:
-            listed = re.sub(r"(?m)^libtpu==.*\n(?: .*\n)*", "", listed)
+        listed = re.sub(r"(?m)^libtpu==.*\n(?: .*\n)*", "", listed)
         (work / REQUIREMENTS).write_text(listed)
         sync = [
             uv,

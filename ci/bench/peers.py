@@ -16,7 +16,6 @@ from ci import services
 from tpuenv._ground.model.manifest import PREFIX, Manifest, Pin
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files
-from tpuenv._stages.lock.stage import Lock
 
 _INSTALL = {
     "uv": "--mount=source=uv,target=/usr/bin/uv uv pip install --system --compile-bytecode --link-mode=copy",
@@ -27,50 +26,30 @@ _INSTALL = {
 @dataclass(frozen=True)
 class Peer:
     tool: str
-    same_packages: bool
-    """Otherwise as people write it: one requirements file, with PyPI's torch."""
 
-    @property
-    def name(self) -> str:
-        return f"{self.tool}-{'same' if self.same_packages else 'usual'}"
-
-    def write(self, context: Path, lock: Lock, base: str, files_url: str) -> None:
+    def write(self, context: Path, manifest: Manifest, base: str, files_url: str) -> None:
         """What changes least comes first, each step has a cache mount, and no tool stays in the image."""
         context.mkdir(exist_ok=True)
-        manifest, cache = lock.manifest, "--mount=type=cache,target=/root/.cache"
+        cache = "--mount=type=cache,target=/root/.cache"
         steps = [f"FROM {base}"]
         tools = {"uv": find_uv_bin()} if self.tool == "uv" else {}
-        requirements, flags = lock.body, ""
-        if self.same_packages:
-            tools["micromamba"] = shutil.which("micromamba") or "micromamba"
-            torch = [
-                f"{files_url}/linux-64/{pin.filename}" for pin in manifest.conda if pin.layer != "python"
-            ]
-            (context / "conda.txt").write_text("\n".join(["@EXPLICIT", *torch]))
-            steps += [
-                "COPY conda.txt /",
-                f"RUN {cache} --mount=source=micromamba,target=/usr/bin/micromamba"
-                f" mkdir -p {PREFIX}/conda-meta && touch {PREFIX}/conda-meta/history"
-                f" && micromamba install -y -q --always-copy -r /root/.cache/mamba -p {PREFIX} -f /conda.txt"
-                f" && python -m compileall -q -j0 {PREFIX}/lib/python{manifest.python}/site-packages/torch*;"
-                " test -d " + f"{PREFIX}/lib/python{manifest.python}/site-packages/torch/__pycache__",
-            ]
-            for pin in (pin for pin in manifest.wheels if pin.member):
-                folder = pin.destination.rpartition("/")[0]
-                steps.append(
-                    f'RUN --mount=type=tmpfs,target=/tmp python -c "import urllib.request as u;'
-                    f" u.urlretrieve('{files_url}/{pin.filename}', '/tmp/w.zip')\""
-                    f" && python -m zipfile -e /tmp/w.zip /tmp/w && mkdir -p {folder}"
-                    f" && cp /tmp/w/{pin.member} {pin.destination}"
-                )
-            wheels = (pin for pin in manifest.wheels if not pin.member)
-            requirements = "".join(
-                f"{pin.name}=={pin.version} --hash=sha256:{pin.sha256}\n" for pin in wheels
-            )
-            flags = " --no-deps"
+        tools["micromamba"] = shutil.which("micromamba") or "micromamba"
+        torch = [f"{files_url}/linux-64/{pin.filename}" for pin in manifest.conda if pin.layer != "python"]
+        (context / "conda.txt").write_text("\n".join(["@EXPLICIT", *torch]))
+        steps += [
+            "COPY conda.txt /",
+            f"RUN {cache} --mount=source=micromamba,target=/usr/bin/micromamba"
+            f" mkdir -p {PREFIX}/conda-meta && touch {PREFIX}/conda-meta/history"
+            f" && micromamba install -y -q --always-copy -r /root/.cache/mamba -p {PREFIX} -f /conda.txt"
+            f" && python -m compileall -q -j0 {PREFIX}/lib/python{manifest.python}/site-packages/torch*;"
+            " test -d " + f"{PREFIX}/lib/python{manifest.python}/site-packages/torch/__pycache__",
+        ]
+        requirements = "".join(
+            f"{pin.name}=={pin.version} --hash=sha256:{pin.sha256}\n" for pin in manifest.wheels
+        )
         steps += [
             "COPY requirements.txt /",
-            f"RUN {cache} {_INSTALL[self.tool]}{flags} --require-hashes --no-index -f {files_url}/"
+            f"RUN {cache} {_INSTALL[self.tool]} --no-deps --require-hashes --no-index -f {files_url}/"
             " -r /requirements.txt",
         ]
         (context / "requirements.txt").write_text(requirements)
@@ -80,7 +59,7 @@ class Peer:
                 shutil.copy(path, context / name)
 
 
-PEERS = (Peer("uv", True), Peer("pip", True), Peer("uv", False), Peer("pip", False))
+PEERS = [Peer("uv"), Peer("pip")]
 
 
 def base(whole: Manifest) -> Manifest:

@@ -1,16 +1,14 @@
 """A cold build and push, and then an empty engine's pull and first import, beside a Dockerfile's.
 
-It needs root. With `--no-tpu`, all images leave libtpu out.
+It needs root.
 """
 
 import os
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -28,14 +26,13 @@ from tpuenv._means.engines.docker import Docker
 from tpuenv._means.layers import plan
 from tpuenv._stages.build.stage import build
 from tpuenv._stages.lock import stage as locking
-from tpuenv._stages.lock.stage import Lock
 
 TARGET = "tpu-vm-v4"
 REPEATS = 3
 
 
-def _push_ours(name: str, whole: Manifest, no_tpu: bool, compression: Compression, store: Store) -> float:
-    manifest, variant = plan.variant(whole, no_tpu)
+def _push_ours(name: str, whole: Manifest, compression: Compression, store: Store) -> float:
+    manifest, variant = plan.variant(whole, no_tpu=True)
     with tempfile.TemporaryDirectory(prefix="tpuenv-", dir=store.cache.path("tmp", "")) as folder:
         work = Path(folder)
         for part in ("images", "lockfiles"):
@@ -49,8 +46,7 @@ def _push_ours(name: str, whole: Manifest, no_tpu: bool, compression: Compressio
         return timed(["env", f"TPUENV_CACHE={work}/cache", *command], cwd=work)
 
 
-def _push_peer(name: str, lock: Lock, docker: str, store: Store) -> float:
-    manifest = lock.manifest
+def _push_peer(name: str, manifest: Manifest, docker: str, store: Store) -> float:
     with (
         tempfile.TemporaryDirectory(prefix="tpuenv-", dir=store.cache.path("tmp", "")) as folder,
         services.docker_engine() as engine,
@@ -61,7 +57,7 @@ def _push_peer(name: str, lock: Lock, docker: str, store: Store) -> float:
         timed([docker, "tag", "tpuenv:base", base], [docker, "push", base])
         peers.stock(work / "files", (*manifest.conda, *manifest.wheels), store)
         with peers.served(work / "files") as files_url:
-            peers.Peer("uv", same_packages=True).write(work / "context", lock, base, files_url)
+            peers.Peer("uv").write(work / "context", manifest, base, files_url)
             os.sync()
             return timed(
                 [docker, "build", "--network=host", "-t", name, work / "context"], [docker, "push", name]
@@ -90,16 +86,16 @@ def _in_podman(image: str) -> tuple[float, float]:
 
 def main() -> None:
     project, store, docker = Project(), Store(), peers.buildkit_client()
-    lock, no_tpu = locking.read(project, project.target(TARGET)), "--no-tpu" in sys.argv
+    lock = locking.read(project, project.target(TARGET))
     assert lock
-    manifest, _ = plan.variant(lock.manifest, no_tpu)
+    manifest, _ = plan.variant(lock.manifest, no_tpu=True)
     runs: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
     with services.registry() as host:
         images = {who: f"{host}/{who}:bench" for who in ("gzip", "zstd", "uv")}
         built = {
-            "gzip": _push_ours(images["gzip"], lock.manifest, no_tpu, "gzip", store),
-            "zstd": _push_ours(images["zstd"], lock.manifest, no_tpu, "zstd", store),
-            "uv": _push_peer(images["uv"], replace(lock, manifest=manifest), docker, store),
+            "gzip": _push_ours(images["gzip"], lock.manifest, "gzip", store),
+            "zstd": _push_ours(images["zstd"], lock.manifest, "zstd", store),
+            "uv": _push_peer(images["uv"], manifest, docker, store),
         }
         for who, seconds in built.items():
             size = ui.size(sum(layers(images[who]).values()))

@@ -1,16 +1,15 @@
-"""What an empty cache holds after one target is built, certified and installed. It takes `--no-tpu`."""
+"""What an empty cache holds after one target is built, certified and installed."""
 
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from typing import Any
 
 from ci.bench.measure import TPUENV
 from tpuenv._ground.util import ui
 
-TARGET = "tpu-vm-v4"
+TARGET = "tpu-vm-v4-no-tpu"
 
 
 def _tpuenv(*words: str) -> Any:
@@ -18,14 +17,13 @@ def _tpuenv(*words: str) -> Any:
 
 
 def main() -> None:
-    target = [TARGET, *(["--no-tpu"] if "--no-tpu" in sys.argv else [])]
     with tempfile.TemporaryDirectory(prefix="tpuenv-") as work:
         os.environ |= {"TPUENV_CACHE": f"{work}/cache", "TPUENV_HOME": f"{work}/home"}
-        _tpuenv("build", *target, "--no-load")
-        image = _tpuenv("inspect", *target)
+        _tpuenv("build", TARGET, "--no-load")
+        image = _tpuenv("inspect", TARGET)
         print(f"The image: {ui.size(image['size'])}, and {ui.size(image['unpacked_size'])} unpacked")
         for words in (["certify", "--engine=sandbox"], ["install", "--no-kernel", f"--prefix={work}/env"]):
-            _tpuenv(*words, *target)
+            _tpuenv(*words, TARGET)
             cache = _tpuenv("cache")
             areas = [f"{area['name']} {ui.size(area['size'])}" for area in cache["areas"] if area["size"]]
             print(f"After {words[0]}: {ui.size(cache['size'])} ({', '.join(areas)})")
