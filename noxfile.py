@@ -26,9 +26,8 @@ def _build_session(target: str, name: str) -> None:
             f"--find-links={folder}" for folder in links.parse_known_args(session.posargs)[0].find_links
         ]
         # Where a runtime can't be had, `certify` says so and goes on with the -no-tpu variant.
-        session.run(
-            "tpuenv", "lock", target, "--fetch-runtimes", *folders, success_codes=[0, OUTSIDE_FAILURE]
-        )
+        pin_runtimes = ["tpuenv", "lock", target, "--fetch-runtimes", *folders]
+        session.run(*pin_runtimes, silent=True, success_codes=[0, OUTSIDE_FAILURE])
         session.run("tpuenv", "certify", target, *session.posargs)
 
     build.__doc__ = f"Build and certify {target}. Options after -- go to `tpuenv certify`."
@@ -156,11 +155,9 @@ def status(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure every wait beside a peer or the first release. It needs root, and takes over an hour."""
     session.install("-e", ".[dev]")
+    session.run("python", "-m", "ci.bench", *session.posargs, env=INDEX_ONLY)
     for module in ("install", "certify", "first_run", "room", "pull"):
-        session.run("python", "-m", f"ci.bench.{module}", *session.posargs, env=INDEX_ONLY)
-    # This one locks the target again with a changed pin, and that needs libtpu.
-    if "--no-tpu" not in session.posargs:
-        session.run("python", "-m", "ci.bench", *session.posargs, env=INDEX_ONLY)
+        session.run("python", "-m", f"ci.bench.{module}", env=INDEX_ONLY)
 
 
 @nox.session

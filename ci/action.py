@@ -41,13 +41,15 @@ def _examine(target: api.TargetInfo, inputs: Mapping[str, str], summary: list[st
     (lock,) = (checked := api.lock(target.name, check=True, log=sys.stderr)).targets
     summary += map(_quoted, lock.problems)
     checked.raise_if_failed()
+    image = api.build(target.name, no_tpu=no_tpu, log=sys.stderr)
+    if image.fallback:
+        summary.append(_quoted(image.fallback))
     certified = api.certify(
-        target.name,
+        image.name,
         engine="sandbox",
         accelerator=accelerator,
         simulate=True,
-        no_tpu=no_tpu,
-        require="simulated" if no_tpu else target.level_without_tpu,
+        require="simulated" if image.no_tpu else target.level_without_tpu,
         log=sys.stderr,
     )
     summary += _certified(certified)

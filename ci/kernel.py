@@ -21,7 +21,7 @@ def main() -> None:
     store, blocks = Store(), []
     for python, as_of in DATES.items():
         platform = Platform(f"{python}.0", as_of)
-        versions = resolvers.uv(store, platform)(REQUIREMENTS, (), {}).versions
+        versions = resolvers.uv(Catalogue(store, platform))(REQUIREMENTS, (), {}).versions
         catalogue = Catalogue(store, platform)
         pins = (
             msgspec.json.encode(catalogue.pin(name, versions[name])).decode() for name in sorted(versions)

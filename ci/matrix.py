@@ -55,21 +55,21 @@ def _report(result: api.CertifyResult) -> None:
 def certify(options: argparse.Namespace) -> None:
     (lock,) = api.lock(options.target, check=True, log=sys.stderr).raise_if_failed().targets
     (target,) = [one for one in api.list_targets().targets if one.name == lock.name]
-    api.build(target.image, log=sys.stderr)
+    image = api.build(target.name, log=sys.stderr)
     # A runner's disk can't hold the downloads, the layers and the unpacked image all at once.
     api.prune(areas=["files", "bytecode", "trees"], log=sys.stderr)
     result = api.certify(
-        target.image,
+        image.name,
         engine="sandbox",
         simulate=True,
-        require=target.level_without_tpu,
-        output=CERTIFICATES / f"{target.image}.json",
+        require="simulated" if image.no_tpu else target.level_without_tpu,
+        output=CERTIFICATES / f"{image.name}.json",
         log=sys.stderr,
     )
     _report(result)
     if options.repository:
         published = api.publish(
-            target.image, options.repository.lower(), keyless=options.keyless, log=sys.stderr
+            image.name, options.repository.lower(), keyless=options.keyless, log=sys.stderr
         )
         print(f"Published as {published.reference} and {published.dated_reference}")
 
@@ -128,7 +128,7 @@ def propose(_: argparse.Namespace) -> None:
     if unproven := [f"{one.name} is {one.state}" for one in targets if not one.passes]:
         sys.exit(f"Nothing is proposed: {', '.join(unproven)}.")
     title = "Relock the targets"
-    body = "\n".join(f"- {one.name}: {one.state}" for one in targets)
+    body = "\n".join(f"- {one.image}: {one.state}" for one in targets)
     git("switch", "--force-create", BRANCH)
     git("add", "--", ":(glob)**/lockfiles/**")
     git("commit", "--message", title, "--message", body)

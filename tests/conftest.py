@@ -21,21 +21,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--without-libtpu", action="store_true", help="for an index that doesn't serve libtpu")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("libtpu") and item.config.getoption("without_libtpu"):
-        pytest.skip("it needs a libtpu")
-
-
-@pytest.fixture
-def variant(request):
-    """The end of a shipped image's name, for a test that works without a libtpu too."""
-    return "-no-tpu" if request.config.getoption("without_libtpu") else ""
-
-
 @pytest.fixture(autouse=True)
 def _apart(request, tmp_path_factory, monkeypatch):
     """No test sees the user's certificates, and no unit test the user's cache, engine or mirrors."""

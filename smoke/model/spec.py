@@ -6,13 +6,14 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 DEFAULT_DEADLINES = {"import": 180.0, "step": 300.0, "compile": 300.0, "join": 120.0}
 #: What a target may list under `checks`, beside the names of single checks.
 WORKLOADS = ("bert-flax", "gemma-fsdp", "orbax")
+_LIBTPUS = ("libtpu", "libtpu-nightly")
 
 
 class UsageError(Exception):
@@ -92,7 +93,7 @@ def parse(data: object, accelerator: str | None = None) -> Spec:
     if not all(map(is_deadline, deadlines.values())):
         raise ValueError("each deadline must be a positive number of seconds")
     runtimes = _field(data, "runtimes", dict, {})
-    return Spec(
+    whole = Spec(
         accelerator=accelerator_from(name, rows[name]),
         packages={normalise(key): value for key, value in _field(data, "packages", dict).items()},
         named=tuple(dict.fromkeys(map(normalise, _names(data, "named")))),
@@ -102,6 +103,18 @@ def parse(data: object, accelerator: str | None = None) -> Spec:
         deadlines=deadlines,
         known=tuple(accelerator_from(*item) for item in rows.items()),
         releases={key: _release(entry) for key, entry in runtimes.items()},
+    )
+    # The variant without libtpu has the whole image's spec, and lacks the file that libtpu's layer brings.
+    mark = _field(data, "libtpu_mark", str, "")
+    return _without_libtpu(whole) if mark and not Path(mark).exists() else whole
+
+
+def _without_libtpu(whole: Spec) -> Spec:
+    return replace(
+        whole,
+        packages={name: version for name, version in whole.packages.items() if name not in _LIBTPUS},
+        named=tuple(name for name in whole.named if name not in _LIBTPUS),
+        runtimes=dict.fromkeys(whole.runtimes),
     )
 
 

@@ -64,5 +64,9 @@ class UnreachableError(OutsideError):
     """An address is forbidden, gives no answer, or doesn't have the file."""
 
 
-class NotFoundError(UnreachableError):
+class DeniedError(UnreachableError):
+    """The server answered that it won't give the file."""
+
+
+class NotFoundError(DeniedError):
     """The server answered that it doesn't have the file."""

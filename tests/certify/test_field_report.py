@@ -13,9 +13,10 @@ from tpuenv._ground.model import certificate, machine
 from tpuenv._ground.util import ui
 from tpuenv._means.engines import choice
 from tpuenv._means.engines.base import Unavailable
+from tpuenv._means.layers.variants import Variant
+from tpuenv._stages.build import stage as building
 from tpuenv._stages.certify import field_report, stage, surroundings
 from tpuenv._stages.certify.scrubbing import Scrubber
-from tpuenv.api import _certify
 
 TOKEN = "hf_" + "aB3dE5gH7j" * 4
 KEY_LINE = "MIIEvQIBADANBg" + "kq9w0BAQEFAASC" * 4
@@ -32,7 +33,8 @@ def v4(folder, engine, monkeypatch):
     """A v4-8, on which a shipped target is certified without being built."""
     tpu = machine.detect(record(folder / "root", "v4-8"))
     monkeypatch.setattr(machine, "detect", lambda *_: tpu)
-    monkeypatch.setattr(_certify, "build", lambda lock, store, no_tpu: image_of(lock, store))
+    monkeypatch.setattr(building, "build", lambda lock, store, no_tpu: image_of(lock, store))
+    monkeypatch.setattr(building, "variant", lambda *_, **__: Variant(no_tpu=False))
     engine.checks = [check(), check(level="hardware")]
     return engine
 

@@ -180,6 +180,21 @@ def test_a_fix_is_tried_beside_the_environment(vm, mirror, source, outcome):
     assert {path: path.read_bytes() for path in vm.site.rglob("*") if path.is_file()} == before
 
 
+@pytest.mark.parametrize("policy", [{}, {"libtpu": 403}, {"files/libtpu": 403}])
+def test_a_fix_that_moves_libtpu_is_tried_where_the_index_refuses_it(vm, mirror, policy):
+    vm.install("libtpu", "0.0.23")
+    for name, version in {"jax": "0.6.2", "jaxlib": "0.6.2", "libtpu": "0.0.23"}.items():
+        (vm.site / f"{name}-0.dist-info").rename(vm.site / f"{name}-{version}.dist-info")
+    (vm.site / "jax-0.6.2.dist-info/METADATA").write_text(
+        "Metadata-Version: 2.1\nName: jax\nVersion: 0.6.2\nProvides-Extra: tpu\n"
+        "Requires-Dist: libtpu==0.0.17.*; extra == 'tpu'\n"
+    )
+    mirror.policy = policy
+    trial = tpuenv("doctor", "--python", vm.folder, "--try", "--json", status=(0, 1)).json["trial"]
+    assert trial["outcome"] == "worked" and any("libtpu==0.0.17" in pin for pin in trial["installs"])
+    assert ("refuses libtpu" in trial["detail"]) == bool(policy)
+
+
 def test_a_log_alone_has_nowhere_to_try_a_fix(folder):
     (folder / "log").write_text("jax==0.4.23")
     assert "--python" in tpuenv("doctor", "log", "--try", status=2).err

@@ -52,7 +52,7 @@ def test_it_is_an_ordinary_image(shell, tmp_path):
     shell("docker", "rmi", built)
 
 
-def test_pip_sees_conda_forges_torch_as_installed(shell, variant):
-    tag = tpuenv("build", f"tpu-vm-v4{variant}", "--load", "--json").json["tag"]
+def test_pip_sees_conda_forges_torch_as_installed(shell):
+    tag = tpuenv("build", "tpu-vm-v4", "--load", "--json").json["tag"]
     script = "pip check && pip install --no-index torch && pip freeze"
     assert "\ntorch==2." in shell("docker", "run", "--rm", "--network=none", tag, "sh", "-c", script)

@@ -4,28 +4,26 @@ import shutil
 from pathlib import Path
 
 import pytest
-from fixtures.world import tpuenv
+from fixtures.world import skip_without_libtpu, tpuenv
 
 from tpuenv._means.layers import extras
 
 pytestmark = pytest.mark.integration
-LIBTPU = pytest.mark.libtpu
+ABOUT_LIBTPU = ("f3-refused", "f3-crash")
 HEAVY = pytest.mark.heavy
 
 # The target; what `lock` refuses it for, where a rule can know; the check that fails; and its words.
 CASES = [
     ("f1-scipy", "scipy<1.13", "import:optax", "failed", ["scipy", "tril"]),
     ("f2-hang", None, "import:matplotlib", "hung", ["importing matplotlib"]),
-    pytest.param(
-        "f3-refused", "libtpu==0.0.1", "libtpu:jax", "failed", ["0.4.23", "0.0.1", "PJRT"], marks=LIBTPU
-    ),
+    ("f3-refused", "libtpu==0.0.1", "libtpu:jax", "failed", ["0.4.23", "0.0.1", "PJRT"]),
     pytest.param(
         "f3-crash",
         "libtpu==0.0.23",
         "compile:flax",
         "crashed",
         ["SIGSEGV", "0.0.21.1"],
-        marks=[HEAVY, LIBTPU],
+        marks=HEAVY,
     ),
     pytest.param(
         "f4-torch",
@@ -33,7 +31,7 @@ CASES = [
         "binary:symbols",
         "failed",
         ["torch_xla 2.8.1", "torch 2.9.1"],
-        marks=[HEAVY, LIBTPU],
+        marks=HEAVY,
     ),
     pytest.param(
         "f4-mesh", "set_global_mesh", "workload:gemma-fsdp", "failed", ["set_global_mesh"], marks=HEAVY
@@ -44,15 +42,15 @@ CASES = [
         "import-order:",
         "crashed",
         ["tensorflow 2.20.0", "torch_xla 2.9.0"],
-        marks=[HEAVY, LIBTPU],
+        marks=HEAVY,
     ),
     pytest.param(
         "f5-deadline",
         None,
-        "compile:bert-flax",
+        "workload:bert-flax",
         "hung",
-        ["still compiling", "after 1 s"],
-        marks=[HEAVY, LIBTPU],
+        ["compiling the step", "after 1 s"],
+        marks=HEAVY,
     ),
     ("numpy-abi", "numpy<2", "binary:numpy", "failed", ["jaxlib 0.4.25", "NumPy 1"]),
 ]
@@ -80,13 +78,14 @@ def test_certification_fails_and_names_the_cause(name, refusal, prefix, status, 
     if refusal:
         assert refusal in tpuenv("lock", name, status=1).err
     tpuenv("lock", name, "--force")
+    if name in ABOUT_LIBTPU:
+        skip_without_libtpu(name)
     check = broken_check(name, prefix)
     assert check["status"] == status and all(word in check["message"] for word in words), check
     assert status != "hung" or "File " in check["evidence"]["stack"]
 
 
 @HEAVY
-@LIBTPU
 def test_a_missing_libpython(monkeypatch):
     links = extras.first_libraries
     monkeypatch.setattr(
@@ -98,8 +97,8 @@ def test_a_missing_libpython(monkeypatch):
 
 
 @HEAVY
-@LIBTPU
 @pytest.mark.parametrize("accelerator", ["v2-8", "v4-32", "v6e-16"])
 def test_an_image_compiles_for_another_accelerator(accelerator):
+    skip_without_libtpu("jax-only")
     found = tpuenv("certify", "jax-only", "--accelerator", accelerator, "--engine", "sandbox", "--json").json
     assert (found["level"], found["accelerator"]) == ("compiled", accelerator)

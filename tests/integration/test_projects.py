@@ -95,7 +95,7 @@ def test_the_kernel_and_the_magic(small, tmp_path):
 
 
 @pytest.mark.parametrize("platform", ["kaggle", pytest.param("colab", marks=pytest.mark.heavy)])
-def test_a_shipped_notebook_runs(shipped, shell, tmp_path, platform, variant):
+def test_a_shipped_notebook_runs(shipped, shell, tmp_path, platform):
     """With no network, so pip is given tpuenv's wheels, and the cache the target's."""
     wheels = tmp_path.parent / "notebook-wheels"
     if not wheels.exists():
@@ -110,10 +110,10 @@ def test_a_shipped_notebook_runs(shipped, shell, tmp_path, platform, variant):
             shipped,
             env={"PIP_CONFIG_FILE": os.devnull},
         )
-    tpuenv("install", f"jax-only{variant}", "--prefix", tmp_path / "env")
+    name = tpuenv("install", "jax-only", "--prefix", tmp_path / "env", "--json").json["name"]
     notebook = nbformat.read(shipped / f"notebooks/{platform}.ipynb", 4)
     (settings,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
-    chosen = str(next(wheels.glob("tpuenv-*"))), f"jax-only{variant}", str(tmp_path / "tpu")
+    chosen = str(next(wheels.glob("tpuenv-*"))), name, str(tmp_path / "tpu")
     settings.source += f"\nSOURCE, TARGET, PREFIX = {chosen!r}"
     nbformat.write(notebook, tmp_path / "run.ipynb")
     env = {
@@ -154,7 +154,6 @@ def test_bisecting_two_dates_names_scipy(folder):
 
 
 @pytest.mark.heavy
-@pytest.mark.libtpu
 @pytest.mark.parametrize("name", ["easydel", "transformers"])
 def test_an_example_certifies(shipped, monkeypatch, name):
     monkeypatch.chdir(shipped / "examples" / name)

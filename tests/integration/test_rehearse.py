@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from fixtures.world import tpuenv
+from fixtures.world import skip_without_libtpu, tpuenv
 
 from tpuenv._means.engines import choice
 
@@ -58,8 +58,8 @@ def test_a_program_sees_one_hosts_chips_and_no_network_and_changes_nothing(
 
 
 @pytest.mark.heavy
-@pytest.mark.libtpu
 def test_jax_works_on_the_virtual_tpu(folder):
+    skip_without_libtpu("tpu-vm-v4")
     shutil.copy(FEATURES, folder)
     names = [
         line[4:-3]

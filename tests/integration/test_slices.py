@@ -11,8 +11,8 @@ SMOKE = ["tpuenv-smoke", "--json", "--only=multi-host:*", "--coordinator=127.0.0
 
 
 @pytest.fixture
-def start(folder, shell, variant):
-    tag, started = tpuenv("build", f"tpu-vm-v4{variant}", "--load", "--json").json["tag"], []
+def start(folder, shell):
+    tag, started = tpuenv("build", "tpu-vm-v4", "--load", "--json").json["tag"], []
 
     def worker(*flags):
         network = (

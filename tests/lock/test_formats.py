@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from tpuenv._ground.model.manifest import Wheel
 from tpuenv._ground.store.settings import PYPI_FILES
-from tpuenv._stages.lock import layers, requirements, resolvers
+from tpuenv._stages.lock import layers, requirements, resolution
 
 NAMES = st.from_regex(r"[a-z][a-z0-9]{0,6}(-[a-z0-9]{1,4})?", fullmatch=True)
 VERSIONS = st.from_regex(r"[1-9]\.[0-9](rc1|\.post1|\.dev2|\+cpu)?", fullmatch=True)
@@ -20,7 +20,7 @@ def pin(name, version="1.0", size=1):
 def test_written_requirements_read_back_whatever_the_line_ends(pins):
     hashes, via = dict.fromkeys(pins, ("0" * 64, "1" * 64)), dict.fromkeys(pins, tuple(pins))
     text = requirements.body([pin(*item) for item in pins.items()], hashes, via)
-    assert resolvers.parse(text).versions == {name: Version(version) for name, version in pins.items()}
+    assert resolution.parse(text).versions == {name: Version(version) for name, version in pins.items()}
     assert requirements.digest("# title\r\n" + text.replace("\n", "\r\n")) == requirements.digest(text)
     assert requirements.digest(text.replace("1" * 64, "2" * 64, 1)) != requirements.digest(text)
 

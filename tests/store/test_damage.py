@@ -26,7 +26,7 @@ def build(tmp_path):
 
     def make():
         store = shelf.store()
-        steps = [step for step in plan.steps(lock, "t", store) if step.name in ("python", "six")]
+        steps = [step for step in plan.steps(lock, store) if step.name in ("python", "six")]
         with ui.directed_to(None) as warnings:
             return Image(lock, making.layers(steps, store), store.cache), warnings
 

@@ -32,7 +32,7 @@ class Big:
 
     def sandbox(self):
         store = self.shelf.store()
-        steps = [step for step in plan.steps(self.lock, "t", store) if step.name == "big"]
+        steps = [step for step in plan.steps(self.lock, store) if step.name == "big"]
         with store.cache.scratch() as root:
             rootfs.assemble(Image(self.lock, making.layers(steps, store), store.cache), root)
             return (root / PREFIX[1:] / SITE / "big/data.bin").read_bytes()

@@ -84,9 +84,14 @@ def build(
         with store.cache.in_use():
             # Layers are uploaded as they are made, unless a comparison must come first.
             made = pushing.layer if pushing and not expected else None
-            image = stage.build(
-                lock, store, no_tpu=no_tpu, rebuild=rebuild or expected is not None, made=made
-            )
+            rebuild = rebuild or expected is not None
+            needs_tpu = ""
+            if expected and expected.predicate.no_tpu:
+                no_tpu = True
+            elif expected:
+                needs_tpu = "the certificate is of the whole image"
+            variant = stage.variant(lock, store, no_tpu, needs_tpu=needs_tpu, rebuild=rebuild)
+            image = stage.build(lock, store, no_tpu=variant.no_tpu, rebuild=rebuild, made=made)
             found = differences(image, expected) if expected else []
             if folder:
                 layout.write(image, folder)
@@ -113,6 +118,7 @@ def build(
             differences=found,
             error=_mismatch(expected, found) if expected and found else None,
             warnings=call.warnings,
+            fallback=variant.fallback,
         )
 
 

@@ -32,6 +32,8 @@ class Result:
     error: TpuenvError | None = None
     """Why the answer is bad, if it is. The command would end with this error's `exit_status`."""
     warnings: list[str] = field(default_factory=list)
+    fallback: str = ""
+    """If the `-no-tpu` variant was taken unasked: what it lacks, and how to get the whole image."""
 
     @property
     def ok(self) -> bool:

@@ -14,8 +14,9 @@ from tpuenv._means.engines import choice
 from tpuenv._means.engines.base import Engine, Unavailable
 from tpuenv._means.engines.client import Client
 from tpuenv._means.interpreter import require_linux
+from tpuenv._means.layers import variants
 from tpuenv._means.prefix import tree
-from tpuenv._stages.build.stage import build
+from tpuenv._stages.build import stage as building
 from tpuenv._stages.certify import stage
 from tpuenv._stages.certify.records import Records
 from tpuenv._stages.install import stage as install
@@ -221,19 +222,23 @@ def _of_target(target: str, request: _Request, tpu: Tpu | None, call: Call) -> C
     lock, no_tpu = call.current_lock(target, request.no_tpu)
     store = call.store(request.offline, request.find_links)
     accelerator, deadline, tag = request.accelerator, request.deadline, None
+    needs_tpu = variants.required_by(request.require)
     with store.cache.in_use():
         if runner := _engine(request, call, store):
-            built = build(lock, store, no_tpu=no_tpu)
+            variant = building.variant(lock, store, no_tpu, needs_tpu=needs_tpu)
+            built = building.build(lock, store, no_tpu=variant.no_tpu)
             found = stage.certify(built, runner, accelerator=accelerator, tpu=tpu, deadline=deadline)
             tag = None if runner.name == "sandbox" else built.tag
         else:
             with store.cache.scratch() as scratch:
                 install.warn_of_limits(lock, tpu)
-                install.lay_down(lock, scratch / "env", store, no_tpu=no_tpu)
+                variant = install.variant(lock, store, no_tpu, needs_tpu=needs_tpu)
+                install.lay_down(lock, scratch / "env", store, no_tpu=variant.no_tpu)
                 found = stage.certify_installed(
                     scratch / "env", accelerator=accelerator, tpu=tpu, deadline=deadline, store=store
                 )
-    return replace(stored(found, request.require, request.copy(call), call.warnings), tag=tag)
+    result = stored(found, request.require, request.copy(call), call.warnings)
+    return replace(result, tag=tag, fallback=variant.fallback)
 
 
 def _engine(request: _Request, call: Call, store: Store) -> Engine | None:

@@ -7,7 +7,10 @@ from typing import Literal, TextIO
 from tpuenv._ground.model.manifest import Manifest
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files
+from tpuenv._means.layers import plan, variants
+from tpuenv._stages.build import stage as building
 from tpuenv._stages.install import bundle
+from tpuenv._stages.install import stage as install
 from tpuenv._stages.lock import pylock, stage
 from tpuenv.api._call import AnyPath, Paths, Result, calling, check_choice
 
@@ -16,6 +19,8 @@ from tpuenv.api._call import AnyPath, Paths, Result, calling, check_choice
 class ExportResult(Result):
     """The result of `export`."""
 
+    name: str
+    """The target's name, or its variant's."""
     path: Path
     size: int
 
@@ -51,24 +56,30 @@ def export(
         with store.cache.in_use():
             if format == "bundle":
                 path = call.path(output or f"{lock.target}-bundle")
-                size = bundle.write(lock, path, store, no_tpu=no_tpu, kernel=not no_kernel)
+                variant = install.variant(lock, store, no_tpu)
+                size = bundle.write(lock, path, store, no_tpu=variant.no_tpu, kernel=not no_kernel)
             elif format == "cyclonedx":
                 path = call.path(output or f"{lock.target}.cdx.json")
-                content = _sbom(lock, store, no_tpu)
+                variant = building.variant(lock, store, no_tpu)
+                content = _sbom(lock, store, variant.no_tpu)
                 files.write(path, content)
                 size = len(content)
             else:
                 path = call.path(output or "pylock.toml")
                 with_requirements = stage.read(call.project, call.project.target(lock.target))
                 assert with_requirements
-                content = pylock.text(with_requirements, store).encode()
+                # This file only names libtpu, so it doesn't matter whether the index would give it.
+                variant = variants.choose(lock, store, no_tpu, is_made=lambda _: True)
+                content = pylock.text(with_requirements, store, variant.no_tpu).encode()
                 files.write(path, content)
                 size = len(content)
-        return ExportResult(path=path, size=size, warnings=call.warnings)
+        _, name = plan.variant(lock, variant.no_tpu)
+        return ExportResult(
+            name=name, path=path, size=size, warnings=call.warnings, fallback=variant.fallback
+        )
 
 
 def _sbom(lock: Manifest, store: Store, no_tpu: bool) -> bytes:
-    from tpuenv._stages.build.stage import build
     from tpuenv._stages.publish import sbom
 
-    return sbom.document(build(lock, store, no_tpu=no_tpu))
+    return sbom.document(building.build(lock, store, no_tpu=no_tpu))

@@ -52,7 +52,8 @@ def inspect(
         lock, no_tpu = call.lock(target, no_tpu)
         store = call.store(offline, find_links)
         with store.cache.in_use():
-            image = stage.build(lock, store, no_tpu=no_tpu)
+            variant = stage.variant(lock, store, no_tpu)
+            image = stage.build(lock, store, no_tpu=variant.no_tpu)
         keys = stage.layer_keys(lock, store, no_tpu=image.no_tpu)
         keys_of_others = {}
         for name in sorted(call.project.files().keys() - {lock.target}):
@@ -72,4 +73,5 @@ def inspect(
             unpacked_size=sum(layer.unpacked_size for layer in image.layers),
             layers=layers,
             warnings=call.warnings,
+            fallback=variant.fallback,
         )

@@ -64,8 +64,9 @@ def install(
         lock, no_tpu = read_lock(target or stage.fitting_target(tpu), no_tpu)
         stage.warn_of_limits(lock, tpu)
         with store.cache.in_use():
+            variant = stage.variant(lock, store, no_tpu, prefix=folder)
             name = stage.lay_down(
-                lock, folder, store, no_tpu=no_tpu, kernel=not no_kernel, exact=exact or certify
+                lock, folder, store, no_tpu=variant.no_tpu, kernel=not no_kernel, exact=exact or certify
             )
         kernel = place.register(folder, name, ui.warn)
         certified = None
@@ -85,4 +86,5 @@ def install(
             certified=certified,
             error=certified.error if certified else None,
             warnings=call.warnings,
+            fallback=variant.fallback,
         )

@@ -81,6 +81,7 @@ def _describe(project: Project, name: str, is_own: bool, certificates: list[Cert
     if lock is None:
         return info
     digest = freshness.digest_in_use(project, target, lock)
+    compiles = any(runtime.framework != "other" for runtime in lock.runtimes)
     info = replace(
         info,
         python=lock.python if target.unread else target.python,
@@ -88,7 +89,7 @@ def _describe(project: Project, name: str, is_own: bool, certificates: list[Cert
         versions=lock.versions,
         no_tpu=bool(lock.unpinned),
         image=f"{name}-no-tpu" if lock.unpinned else name,
-        level_without_tpu="compiled" if lock.runtimes and not lock.unpinned else "simulated",
+        level_without_tpu="compiled" if compiles and not lock.unpinned else "simulated",
     )
     for found in reversed(certificates):
         if (found.predicate.lock, found.predicate.accelerator) == (digest, lock.accelerator):

@@ -94,7 +94,7 @@ def lock(
         certify: Write only what certifies, and hold back the pins that break it.
         resolver: The program that resolves the requirements.
         force: Write a lock that the compatibility rules refuse.
-        fetch_runtimes: Pin each libtpu that is known only by its address.
+        fetch_runtimes: Pin each libtpu that has no hash yet.
         find_links: Folders in which to look for files first.
     """
     with calling(project, cache, log) as call:
@@ -131,7 +131,7 @@ def lock(
         if unfetched:
             error = UnreachableError(
                 f"These runtimes can't be had:{ui.indented(unfetched)}",
-                "Download them where Google's bucket can be reached, and give their folder to --find-links.",
+                "Run this where they can be had, or with their wheels in --find-links DIR.",
             )
         return LockResult(targets=locks, error=error, warnings=call.warnings)
 

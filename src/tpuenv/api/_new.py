@@ -14,6 +14,7 @@ from tpuenv._ground.model import target
 from tpuenv._ground.model.project import OS_PINS
 from tpuenv._ground.model.target import NAME, TargetFile
 from tpuenv._ground.util.logins import redact
+from tpuenv._means.layers import variants
 from tpuenv._stages.lock import following
 from tpuenv._tools.compare import sides
 from tpuenv._tools.compare.sides import Change
@@ -142,6 +143,7 @@ def new(
                 adoption = stage.create(adoption, store)
             lock = call.project.lock(call.project.target(own_name))
             changes = sides.changes(sides.of_lock(call.project.lock(extended)), sides.of_lock(lock))
+            variants.warn_if_unpinned(lock)
             versions, moved = lock.versions, [change for change in changes if change.stack]
         declared = adoption.declared
         wanted = [] if declared.is_complete else [line.requirement.name for line in declared.lines]

@@ -7,7 +7,7 @@ from tpuenv._ground.model import certificate
 from tpuenv._ground.model.certificate import Level
 from tpuenv._means.registry.client import Repository
 from tpuenv._means.registry.push import Push
-from tpuenv._stages.build.stage import build
+from tpuenv._stages.build.stage import build, variant
 from tpuenv._stages.publish import signing, stage
 from tpuenv.api._call import AnyPath, Paths, Result, calling, check_level
 
@@ -61,11 +61,12 @@ def publish(
         check_level(require)
         lock, no_tpu = call.current_lock(target, no_tpu)
         store = call.store(offline, find_links)
-        place = stage.destination(repository, lock, no_tpu)
+        place = stage.destination(repository)
         signer = signing.to_sign_with(call.key(key), keyless)
         given = {path: certificate.read(path) for path in call.paths(certificates)}
         push = Push(Repository(place, store.http, push=True))
         with store.cache.in_use():
+            variant(lock, store, no_tpu, needs_tpu="only a whole image is published under the plain name")
             image = build(lock, store, no_tpu=no_tpu)
             evidence = stage.certificates_of(image, given)
             main = stage.admit(image, evidence, require)

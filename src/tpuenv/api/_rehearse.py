@@ -18,7 +18,7 @@ from tpuenv._means.engines import choice
 from tpuenv._means.engines.mounts import Mount, mount, variable
 from tpuenv._means.interpreter import require_linux
 from tpuenv._means.prefix import checking, tree
-from tpuenv._stages.build.stage import build
+from tpuenv._stages.build.stage import build, variant
 from tpuenv._stages.lock import freshness
 from tpuenv._stages.rehearse import smallest as sizes
 from tpuenv._stages.rehearse import stage
@@ -162,6 +162,7 @@ def rehearse(
         with store.cache.in_use():
             run: Callable[[Request], Report]
             if target:
+                variant(lock, store, needs_tpu="the virtual TPU compiles with it")
                 runner = choice.choose(engine, call.project.os_path, store)
                 run = partial(stage.in_image, build(lock, store), runner)
             else:

@@ -227,7 +227,7 @@ def run(
                 chosen = choice.unbuilt(lock, no_tpu)
             else:
                 client = runner if isinstance(runner, Client) and not dry_run else None
-                chosen = choice.built(lock, no_tpu, store, client)
+                chosen = choice.built(lock, no_tpu, store, client, require)
         if not isinstance(runner, Sandbox):
             # Only the sandbox runs a job from the cache, and a long job elsewhere must not hold up pruning.
             using_cache.close()
@@ -239,4 +239,5 @@ def run(
             **asdict(launch),
             error=CommandError(launch.status) if launch.status else None,
             warnings=call.warnings,
+            fallback=chosen.fallback,
         )

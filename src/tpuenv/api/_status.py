@@ -23,6 +23,8 @@ class TargetStatus:
     """Whether it has a certificate that is current and didn't fail."""
     message: str
     """The state as its badge words it."""
+    image: str
+    """The image that the state is about, and the badge's label. It may end in `-no-tpu`."""
     level: Level | None
     digest: str | None
     stale: str
@@ -70,7 +72,8 @@ def _summary(row: rows.Row) -> TargetStatus:
         name=row.target.name,
         state=row.state,
         passes=row.state in ("simulated", "compiled", "hardware"),
-        message=row.message,
+        message=row.state,
+        image=row.image,
         level=row.certificate.level if row.certificate else None,
         digest=row.certificate.digest if row.certificate else None,
         stale=row.stale,

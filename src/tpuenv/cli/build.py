@@ -67,4 +67,4 @@ def run(arguments: Arguments) -> Result:
         lines.append(f"Pushed as {built.reference}, with {ui.size(built.uploaded_bytes)} uploaded")
     if built.tag:
         lines.append(f"In Docker as {built.tag}")
-    return Result(data, "\n".join(lines), built.error)
+    return common.outcome(built, data, "\n".join(lines))

@@ -106,7 +106,7 @@ def shown(result: "api.CertifyResult") -> Result:
         lines.append(f"Attached to {result.reference}")
     if result.report:
         data["report"] = str(result.report)
-    return Result(data, "\n".join(lines), result.error)
+    return common.outcome(result, data, "\n".join(lines))
 
 
 def run(arguments: Arguments) -> Result:

@@ -31,6 +31,8 @@ class Result:
     text: str = ""
     error: TpuenvError | None = None
     """A failure that still has something to show."""
+    closing: str = ""
+    """The last word, on standard error."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -124,6 +126,11 @@ def image_options(arguments: Arguments) -> dict[str, Any]:
         "find_links": arguments.find_links,
         "log": sys.stderr,
     }
+
+
+def outcome(done: "api.Result", data: dict[str, Any], text: str) -> Result:
+    """Gives the result of a command that makes an image or a prefix, and so may have taken `-no-tpu`."""
+    return Result(data | {"warnings": done.warnings}, text, done.error, done.fallback)
 
 
 def plain_data(value: object) -> Any:

@@ -42,4 +42,4 @@ def run(arguments: Arguments) -> Result:
         "size": image.size,
         "unpacked_size": image.unpacked_size,
     }
-    return Result(data | {"layers": listed}, "\n".join(lines))
+    return common.outcome(image, data | {"layers": listed}, "\n".join(lines))

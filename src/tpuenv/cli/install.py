@@ -69,7 +69,7 @@ def install(arguments: Arguments) -> Result:
         lines.append(f"Jupyter kernel: {done.kernel}")
     if done.magic:
         lines.append(f"For %%tpuenv cells: %run {shlex.quote(str(done.magic))}")
-    return Result(data, "\n".join(lines), done.error)
+    return common.outcome(done, data, "\n".join(lines))
 
 
 def export(arguments: Arguments) -> Result:
@@ -83,4 +83,4 @@ def export(arguments: Arguments) -> Result:
     text = f"Wrote {done.path}"
     if arguments.format == "bundle":
         text += f" ({ui.size(done.size)}). To install it: python {done.path}/install.py --prefix DIR"
-    return Result({"path": os.path.abspath(done.path)}, text)
+    return common.outcome(done, {"name": done.name, "path": os.path.abspath(done.path)}, text)

@@ -38,7 +38,7 @@ def register(commands: "Commands") -> None:
     add("--upgrade-os", action="store_true", help="move the shared Debian pins to today's")
     add("--resolver", choices=("uv", "pip-tools"), default="uv", help="default: uv, the faster")
     add("--force", action="store_true", help="write a lock that the compatibility rules refuse")
-    add("--fetch-runtimes", action="store_true", help="pin each libtpu that is known only by its URL")
+    add("--fetch-runtimes", action="store_true", help="pin each libtpu that has no hash yet")
     add_find_links(parser)
 
 

@@ -167,6 +167,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # After a broken pipe the reader has gone, as `head` does, and nothing is amiss.
     if unwritten and not (failure or isinstance(unwritten, BrokenPipeError)):
         failure = OutsideError(f"The output can't be written: {unwritten.strerror}.", "Check where it goes.")
+    _print(ui.plain(result.closing), sys.stderr)
     if failure:
         _print(ui.plain(f"error: {failure.message}\n{failure.hint}".rstrip()), sys.stderr)
     return failure.exit_status if failure else 0

@@ -47,4 +47,4 @@ def run(arguments: Arguments) -> Result:
         data["status"] = done.status
     if done.follow:
         text = f"Started {done.name}.\nIts output: {done.follow}\nTo stop it: {done.stop}"
-    return Result(data | {"image": done.image, "digest": done.digest}, text, done.error)
+    return common.outcome(done, data | {"image": done.image, "digest": done.digest}, text)

@@ -40,6 +40,7 @@ def run(arguments: Arguments) -> Result:
     listed = [
         {
             "name": one.name,
+            "image": one.image,
             "state": one.state,
             "level": one.level,
             "digest": one.digest,
@@ -47,8 +48,8 @@ def run(arguments: Arguments) -> Result:
         }
         for one in found.targets
     ]
-    rows = [(one.name, one.message, one.stale) for one in found.targets]
-    text = common.table([("TARGET", "STATE", ""), *rows])
+    rows = [(one.image, one.state, one.stale) for one in found.targets]
+    text = common.table([("IMAGE", "STATE", ""), *rows])
     if found.output:
         text += f"\n\nPage: {found.output / 'index.html'}"
     return Result({"targets": listed, "output": str(found.output) if found.output else None}, text)

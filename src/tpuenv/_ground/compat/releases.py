@@ -12,7 +12,8 @@ from packaging.version import Version
 from tpuenv._ground.util import places
 
 FRAMEWORKS = ("jax", "torch-xla")
-LIBTPUS = ("libtpu", "libtpu-nightly")
+LIBTPU = "libtpu"
+LIBTPUS = (LIBTPU, "libtpu-nightly")
 STACK = ("jax", "jaxlib", "libtpu", "libtpu-nightly", "torch", "torch-xla", "torchvision", "torchaudio")
 
 

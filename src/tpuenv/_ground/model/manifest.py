@@ -14,10 +14,13 @@ FORMAT = 1
 PREFIX = "/opt/tpuenv"
 TESTS = f"{PREFIX}/share/tpuenv/tests"
 CODE_LAYER = "project"
+LIBRARY = "libtpu/libtpu.so"
+"""Where a wheel of libtpu has the library."""
 
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 Name = Annotated[str, Meta(pattern=r"^[a-z0-9]+([._-][a-z0-9]+)*\Z", max_length=64)]
-Framework = Literal["jax", "torch_xla"]
+Framework = Literal["jax", "torch_xla", "other"]
+"""`other` stands for whatever needs libtpu in an image that has neither of the two, such as TorchTPU."""
 Compression = Literal["gzip", "zstd"]
 
 
@@ -176,13 +179,19 @@ class Manifest(Record, frozen=True, kw_only=True):
         return dict(sorted(found.items()))
 
     @property
+    def wanted_versions(self) -> dict[str, str]:
+        """Every Python distribution in the whole image, whether or not its libtpu is pinned yet."""
+        installed = {one.name: one.version for one in self.runtimes if one.path.endswith(f"/{LIBRARY}")}
+        return dict(sorted((installed | self.versions).items()))
+
+    @property
     def code(self) -> tuple[File, ...]:
         """The files of the project's own packages."""
         return tuple(pin for pin in self.files if pin.layer == CODE_LAYER)
 
     @property
     def unpinned(self) -> tuple[Runtime, ...]:
-        """The runtimes that are known only by their address, and so can't be in the image yet."""
+        """The runtimes that have no hash, and so can't be in the image yet."""
         return tuple(runtime for runtime in self.runtimes if runtime.sha256 is None)
 
     def __post_init__(self) -> None:

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from tpuenv._ground.store.cache import Cache
 from tpuenv._ground.store.settings import CONDA_FORGE, DEBIAN, PYPI, PYPI_FILES, Service, Settings
 from tpuenv._ground.util import files, parallel, ui
 from tpuenv._ground.util.logins import redact
-from tpuenv.errors import InputError, OutsideError, UnreachableError
+from tpuenv.errors import DeniedError, InputError, NotFoundError, OutsideError, UnreachableError
 
 if TYPE_CHECKING:
     from tpuenv._ground.store.http import Http
@@ -151,6 +151,33 @@ class Store:
         """Says whether the file can be had without a download."""
         return self._is_cached(pin) or self._local(pin) is not None
 
+    def is_at_hand(self, pin: Pin) -> bool:
+        """Says the same without reading the cached file, so a damaged one counts as there."""
+        return not self.download_size([pin]) or self._local(pin) is not None
+
+    def is_refused(self, pin: Pin) -> bool:
+        """Says whether each server of the file answers 403 or 404. Any other failure is raised.
+
+        Offline, the last answer stands.
+        """
+        from tpuenv._ground.store.http import retrying
+
+        if self.settings.offline or "://" not in pin.url:
+            return bool(self.cache.read_record("refusals", pin.sha256, bool))
+        failures: list[OutsideError] = []
+        for url, service in self._locations(pin, failures):
+            try:
+                retrying(url, partial(self.http.open, url, service, {"Range": "bytes=0-0"})).close()
+            except UnreachableError as error:
+                failures.append(error)
+            else:
+                self.cache.remove(self.cache.path("refusals", pin.sha256))
+                return False
+        if not all(isinstance(error, DeniedError) for error in failures):
+            raise _not_downloaded(pin, failures)
+        self.cache.write_record("refusals", pin.sha256, True)
+        return True
+
     def _local(self, pin: Pin) -> Path | None:
         paths = [folder / pin.filename for folder in self.find_links]
         if pin.url.startswith("./"):
@@ -167,33 +194,25 @@ class Store:
             )
         failures: list[OutsideError] = []
         with self.cache.scratch() as scratch:
-            partial = scratch / "file"
+            draft = scratch / "file"
             for url, service in self._locations(pin, failures):
                 try:
-                    self.download(url, service, partial, advance)
+                    self.download(url, service, draft, advance)
                 except UnreachableError as error:
                     failures.append(error)
                     continue
-                if (found := files.file_hash(partial)) == pin.sha256:
+                if (found := files.file_hash(draft)) == pin.sha256:
                     self._mark_if_public(pin)
-                    os.replace(partial, path)
+                    os.replace(draft, path)
                     return
-                advance(-partial.stat().st_size)
+                advance(-draft.stat().st_size)
                 failures.append(
                     OutsideError(
                         redact(f"{url} has sha256 {found}, and the lock says {pin.sha256}."),
                         "It was not kept. Check the mirror or proxy; relock only if you trust the change.",
                     )
                 )
-        reasons = ui.indented(dict.fromkeys(error.message for error in failures))
-        hint = next(
-            (error.hint for error in failures if error.hint), "Run `tpuenv lock` to pin what exists now."
-        )
-        if isinstance(pin, Deb):
-            hint += (
-                " If it has left Debian's mirrors, `tpuenv lock --upgrade-os` moves to the current packages."
-            )
-        raise UnreachableError(f"{pin.filename} can't be downloaded:{reasons}", hint)
+        raise _not_downloaded(pin, failures)
 
     def _mark_if_public(self, pin: Pin) -> None:
         """These archives keep their files, while any other address may serve something else tomorrow."""
@@ -223,7 +242,15 @@ class Store:
                 failures.append(error)
                 return
             if not listed:
-                failures.append(UnreachableError("The configured package index doesn't list it."))
+                failures.append(NotFoundError("The configured package index doesn't list it."))
             yield from ((url, settings.pypi) for url in listed if url != pin.url)
         else:
             yield pin.url, settings.at(pin.url, pin.login)
+
+
+def _not_downloaded(pin: Pin, failures: Sequence[OutsideError]) -> UnreachableError:
+    reasons = ui.indented(dict.fromkeys(error.message for error in failures))
+    hint = next((error.hint for error in failures if error.hint), "Run `tpuenv lock` to pin what exists now.")
+    if isinstance(pin, Deb):
+        hint += " If it has left Debian's mirrors, `tpuenv lock --upgrade-os` moves to the current packages."
+    return UnreachableError(f"{pin.filename} can't be downloaded:{reasons}", hint)

@@ -20,7 +20,7 @@ from urllib3.exceptions import InvalidHeader
 from tpuenv._ground.store.settings import PYPI_FILES, Service, Settings
 from tpuenv._ground.util import parallel, ui
 from tpuenv._ground.util.logins import redact
-from tpuenv.errors import NotFoundError, UnreachableError
+from tpuenv.errors import DeniedError, NotFoundError, UnreachableError
 
 T = TypeVar("T")
 ATTEMPTS = 4
@@ -226,7 +226,8 @@ class Http:
                 raise Passing(answer, response)
             if response.status_code in (404, 410):
                 raise NotFoundError(redact(f"{url}: {answer}."))
-            raise UnreachableError(redact(f"{url}: {answer}."), "Check the address and its credentials.")
+            failure = DeniedError if response.status_code == 403 else UnreachableError
+            raise failure(redact(f"{url}: {answer}."), "Check the address and its credentials.")
         raise UnreachableError(redact(f"{url}: too many redirects."))
 
     def get(self, url: str, service: Service, headers: Mapping[str, str] | None = None) -> requests.Response:

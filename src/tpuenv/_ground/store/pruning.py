@@ -22,6 +22,7 @@ AREAS = {
     "verdicts": "which of your files hold secrets",
     "compiled": "the programs that rehearsals compiled",
     "trials": "the results of unfinished bisections",
+    "refusals": "which libtpus the index refused, for --offline",
     "indexes": "conda-forge's and Debian's indexes",
     "resolvers": "uv's and pip's own caches",
     "tmp": "work in progress, or left by a killed command",

@@ -1,17 +1,19 @@
 """The top layer: the smoke suite, what it is told about the image, and links for the loader."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from tpuenv._formats.entries import Entry, file, symlink
+from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model import accelerators
-from tpuenv._ground.model.manifest import PREFIX, TESTS, Manifest, site_packages
+from tpuenv._ground.model.manifest import PREFIX, TESTS, Manifest, Pin, site_packages
 from tpuenv._ground.util import files, places
 
 SHARE = "share/tpuenv"
 SMOKE = "tpuenv-smoke"
+_LIBTPU_MARK = f"{SHARE}/has-libtpu"
 _COMPILER_LIBRARIES = {"libstdcxx": "libstdc++.so.6", "libgcc": "libgcc_s.so.1"}
 _DEBIAN_GCC = 12
 # Python runs this line as it starts. Outside a rehearsal the variable is unset, and it does nothing.
@@ -36,23 +38,28 @@ def first_libraries(lock: Manifest) -> list[str]:
     return [f"{PREFIX}/lib/loader/{name}" for name in sorted(names)]
 
 
-def spec(lock: Manifest, name: str, prefix: str = PREFIX) -> dict[str, Any]:
-    """Gives the content of `image.json`, from which the smoke suite learns what to check."""
+def spec(lock: Manifest, prefix: str = PREFIX) -> dict[str, Any]:
+    """Gives the content of `image.json`, from which the smoke suite learns what to check.
+
+    It describes the whole image, so that the `-no-tpu` variant can have the very same layer.
+    """
+    packages = lock.wanted_versions
     return {
         "format": 1,
-        "target": name,
+        "target": lock.target,
         "accelerator": lock.accelerator,
         "accelerators": msgspec.to_builtins(accelerators.table()),
-        "packages": lock.versions,
-        "named": [package for package in lock.named if package in lock.versions],
+        "packages": packages,
+        "named": [package for package in lock.named if package in packages],
         "runtimes": {
             runtime.framework: {
                 "name": runtime.name,
                 "version": runtime.version,
-                "path": prefix + runtime.path.removeprefix(PREFIX) if runtime.sha256 else None,
+                "path": prefix + runtime.path.removeprefix(PREFIX),
             }
             for runtime in lock.runtimes
         },
+        "libtpu_mark": f"{prefix}/{_LIBTPU_MARK}",
         "checks": lock.checks,
         "deadlines": lock.deadlines,
         "tests": [
@@ -65,7 +72,13 @@ def spec(lock: Manifest, name: str, prefix: str = PREFIX) -> dict[str, Any]:
     }
 
 
-def entries(lock: Manifest, name: str) -> Iterator[Entry]:
+def libtpu_mark(pins: Iterable[Pin]) -> Iterator[Entry]:
+    """Gives the empty file that goes with a libtpu. It tells the smoke suite that the image is whole."""
+    if any(pin.name in LIBTPUS for pin in pins):
+        yield file(f"{PREFIX}/{_LIBTPU_MARK}", "")
+
+
+def entries(lock: Manifest) -> Iterator[Entry]:
     yield file(f"{site_packages(lock.python)}/tpuenv-virtual.pth", _VIRTUAL_TPU)
     for path in first_libraries(lock):
         yield symlink(path, f"../{path.rpartition('/')[2]}")
@@ -73,7 +86,7 @@ def entries(lock: Manifest, name: str) -> Iterator[Entry]:
     for source in sorted(path.relative_to(suite).as_posix() for path in suite.rglob("*.py")):
         # The files are read as text, so that a checkout with CRLF gives the same image.
         yield file(f"{PREFIX}/{SHARE}/smoke/{source}", (suite / source).read_text("utf-8"))
-    yield file(f"{PREFIX}/{SHARE}/image.json", files.pretty(spec(lock, name)))
+    yield file(f"{PREFIX}/{SHARE}/image.json", files.pretty(spec(lock)))
     launcher = (
         f"#!{PREFIX}/bin/python\nimport sys\n"
         f"sys.path.insert(0, {f'{PREFIX}/{SHARE}'!r})\nfrom smoke.cli import main\nsys.exit(main())\n"

@@ -106,18 +106,7 @@ def variant(lock: Manifest, no_tpu: bool) -> tuple[Manifest, str]:
     return lock, lock.target
 
 
-def why_no_tpu(lock: Manifest) -> str:
-    """Explains why a lock with an unpinned runtime gives only the `-no-tpu` variant."""
-    urls = "".join(f"\n    {url}" for url in dict.fromkeys(runtime.url for runtime in lock.unpinned))
-    return (
-        f"this is {lock.target}{NO_TPU}: it has no libtpu, so it runs on the CPU only and stops at level "
-        f"`simulated`.\n  Its libtpu is on no index, and the lock has no hash for it yet:{urls}\n"
-        f"  For the full image, run `tpuenv lock {lock.target} --fetch-runtimes` where that can be reached,\n"
-        "  or add `--find-links DIR` with the files in DIR. Then build again."
-    )
-
-
-def steps(lock: Manifest, name: str, store: Store, rebuild: bool = False) -> list[Step]:
+def steps(lock: Manifest, store: Store, rebuild: bool = False) -> list[Step]:
     """Lists the layers from the bottom up. What changes least often, and is most shared, lies lowest."""
     compiler = Compiler(lock, store, rebuild)
     found = list(_os_steps(lock, store))
@@ -125,7 +114,7 @@ def steps(lock: Manifest, name: str, store: Store, rebuild: bool = False) -> lis
         found.append(Step(layer, pins, [*pins, *compiler.pins], partial(_packages, pins, compiler, store)))
     if own_files := [pin for pin in lock.files if pin.layer != CODE_LAYER]:
         found.append(Step("files", own_files, own_files, partial(file_entries, own_files, store)))
-    own = list(extras.entries(lock, name))
+    own = list(extras.entries(lock))
     contents = [(entry.path, entry.link, entry.read()) for entry in own]
     found.append(Step("tpuenv", pins=(), needs=(), entries=lambda: own, inputs=contents))
     if lock.packages:
@@ -155,6 +144,7 @@ def _weight(pins: Sequence[Pin]) -> int:
 def _packages(pins: Sequence[Pin], compiler: Compiler, store: Store) -> Iterator[Entry]:
     for pin in pins:
         yield from compiler.add(package_entries(pin, store), pin)
+    yield from extras.libtpu_mark(pins)
 
 
 def file_entries(pins: Sequence[File], store: Store) -> Iterator[Entry]:

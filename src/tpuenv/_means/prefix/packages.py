@@ -35,9 +35,17 @@ def unpacked(parts: Sequence[Part], store: Store, fetch: Callable[[Sequence[Pin]
     return [_read(store.cache.path("trees", _key(part))) for part in parts]
 
 
+def is_unpacked(pin: Pin, store: Store) -> bool:
+    return store.cache.path("trees", _pin_key(pin)).exists()
+
+
 def _key(part: Part) -> str:
     assert part.pin
-    return files.digest(files.canonical([recipe(), "part", part.pin.content]))
+    return _pin_key(part.pin)
+
+
+def _pin_key(pin: Pin) -> str:
+    return files.digest(files.canonical([recipe(), "part", pin.content]))
 
 
 def _unpack(part: Part, store: Store) -> None:

@@ -59,9 +59,7 @@ def _package(pin: Pin, store: Store, placeholders: Placeholders) -> Iterator[Ent
         yield entry
 
 
-def _own(
-    lock: Manifest, name: str, kernel: bool, store: Store, placeholders: Placeholders
-) -> Iterator[Entry]:
+def _own(lock: Manifest, kernel: bool, store: Store, placeholders: Placeholders) -> Iterator[Entry]:
     site = site_packages(lock.python)
     libraries = [path.rpartition("/")[2] for path in extras.first_libraries(lock)]
     settings = {"env": lock.env, "libraries": [x for x in libraries if not x.startswith("libpython")]}
@@ -70,7 +68,8 @@ def _own(
         inside |= {f"{PREFIX}/{path}": Path(path).name for path in (place.KERNEL, MAGIC, *_FOR_CELLS)}
     for marked in ("pyvenv.cfg", f"bin/{extras.SMOKE}", f"{extras.SHARE}/image.json"):
         placeholders[marked] = PREFIX, "text"
-    yield from extras.entries(lock, name)
+    yield from extras.entries(lock)
+    yield from extras.libtpu_mark(lock.wheels)
     yield from plan.file_entries(
         [pin for pin in lock.files if pin.destination.startswith(f"{PREFIX}/")], store
     )
@@ -98,11 +97,11 @@ def _project(lock: Manifest, store: Store, placeholders: Placeholders) -> Iterat
             yield from own_packages.editable(package, site, store.project_folder.resolve())
 
 
-def of(lock: Manifest, name: str, store: Store, kernel: bool = False) -> list[Part]:
+def of(lock: Manifest, store: Store, kernel: bool = False) -> list[Part]:
     """Lists the parts in the order of an image's layers. Of two files with one path, the later stays."""
     added = kernel_pins(lock.python) if kernel else ()
     pins: list[Pin] = [*lock.conda, *lock.wheels, *added]
-    own = Part(None, partial(_own, lock, name, bool(added), store))
+    own = Part(None, partial(_own, lock, bool(added), store))
     return [*(Part(pin, partial(_package, pin, store)) for pin in pins), own]
 
 

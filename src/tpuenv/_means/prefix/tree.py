@@ -101,7 +101,7 @@ def install(
     require_glibc(lock)
     with refusals():
         place.check(prefix)
-    *wanted, own = parts.of(lock, name, store, kernel)
+    *wanted, own = parts.of(lock, store, kernel)
     # The user's own files are fetched now, so that a full disk later on can only be the prefix's.
     store.fetch_all(pin for pin in lock.files if pin.destination.startswith(f"{PREFIX}/"))
     inputs = _inputs(wanted, own)

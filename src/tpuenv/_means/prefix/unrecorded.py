@@ -37,7 +37,7 @@ def own_listing(prefix: Path, lock: Manifest) -> dict[str, str]:
 
 def package_listing(prefix: Path, lock: Manifest, store: Store) -> dict[str, str] | None:
     """Lists the files of the lock's packages. It gives None unless all are at hand with no download."""
-    *wanted, _ = parts.of(lock, lock.target, store, kernel=(prefix / place.KERNEL).exists())
+    *wanted, _ = parts.of(lock, store, kernel=(prefix / place.KERNEL).exists())
     if not all(store.has(part.pin) for part in wanted if part.pin):
         return None
     found: dict[str, str] = {}

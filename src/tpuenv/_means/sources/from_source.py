@@ -168,7 +168,7 @@ class Build:
 
     def _in_sandbox(self, lock: Manifest, container: Container, mounts: dict[Path, str]) -> tuple[int, bytes]:
         sandbox = choice.sandbox(Project(self._store.project_folder).os_path, self._store)
-        layers = making.layers(plan.steps(lock, "tools", self._store), self._store)
+        layers = making.layers(plan.steps(lock, self._store), self._store)
         outcome = sandbox.run(Image(lock, layers, self._store.cache), container, mounts)
         return outcome.status, outcome.stdout + outcome.stderr
 

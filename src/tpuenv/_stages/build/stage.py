@@ -5,9 +5,23 @@ from tpuenv._ground.model.manifest import Manifest, Wheel
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
 from tpuenv._means.interpreter import require_linux
-from tpuenv._means.layers import making, plan
+from tpuenv._means.layers import making, plan, variants
 from tpuenv._means.layers.making import Made
 from tpuenv._means.layers.plan import Step
+from tpuenv._means.layers.variants import Variant
+
+
+def variant(
+    lock: Manifest, store: Store, no_tpu: bool = False, *, needs_tpu: str = "", rebuild: bool = False
+) -> Variant:
+    """Chooses between the whole image and `-no-tpu`. A libtpu whose layer is cached needs no download."""
+
+    def has_layer(pin: Wheel) -> bool:
+        own = [step for step in plan.steps(lock, store) if pin in step.pins]
+        return not (rebuild or making.missing(own, store.cache))
+
+    require_linux("Building an image")
+    return variants.choose(lock, store, no_tpu, has_layer, needs_tpu)
 
 
 def build(
@@ -18,8 +32,6 @@ def build(
     `rebuild` trusts nothing cached but the downloads. `made` is told of each new layer as soon as it exists.
     """
     require_linux("Building an image")
-    if lock.unpinned:
-        ui.warn(plan.why_no_tpu(lock))
     steps = _steps(lock, store, no_tpu, rebuild)
     from_sources = [step for step in steps if any(isinstance(x, Wheel) and x.source for x in step.pins)]
     if not rebuild:
@@ -41,5 +53,5 @@ def layer_keys(lock: Manifest, store: Store, *, no_tpu: bool = False) -> dict[st
 
 
 def _steps(lock: Manifest, store: Store, no_tpu: bool, rebuild: bool) -> list[Step]:
-    variant, name = plan.variant(lock, no_tpu)
-    return plan.steps(variant, name, store, rebuild)
+    built, _ = plan.variant(lock, no_tpu)
+    return plan.steps(built, store, rebuild)

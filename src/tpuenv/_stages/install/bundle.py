@@ -29,7 +29,7 @@ def write(lock: Manifest, output: Path, store: Store, *, no_tpu: bool = False, k
     output = Path(os.path.realpath(output))
     _require_empty(output)
     lock, name = plan.variant(lock, no_tpu)
-    every = parts.of(lock, name, store, kernel)
+    every = parts.of(lock, store, kernel)
     pins = [part.pin for part in every if part.pin]
     least = sum(plan.least_size(pin) for pin in pins)
     # Asking for the downloads' size also keeps the cached ones from being removed to make room.

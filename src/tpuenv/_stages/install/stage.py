@@ -1,19 +1,22 @@
 """The install stage: a lock's environment in a folder of this machine."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model import machine, shipped
 from tpuenv._ground.model.machine import Tpu
-from tpuenv._ground.model.manifest import CODE_LAYER, PREFIX, Manifest, Pin
+from tpuenv._ground.model.manifest import CODE_LAYER, PREFIX, Manifest, Pin, Wheel
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
-from tpuenv._means.layers import plan
-from tpuenv._means.prefix import tree
+from tpuenv._means.layers import plan, variants
+from tpuenv._means.layers.variants import Variant
+from tpuenv._means.prefix import packages, tree
 from tpuenv._means.sources import from_source
-from tpuenv.errors import InputError
+from tpuenv.errors import FaultError, InputError
 
 
 def fitting_target(tpu: Tpu | None) -> str:
@@ -30,8 +33,6 @@ def warn_of_limits(lock: Manifest, tpu: Tpu | None) -> None:
     """Says what will keep the installed environment from working as its image would."""
     if tpu:
         _warn_of_tpu(lock, tpu)
-    if lock.unpinned:
-        ui.warn(plan.why_no_tpu(lock))
     has_system_packages = any(pin.layer != "os" for pin in lock.debs)
     has_files_elsewhere = any(not pin.destination.startswith(PREFIX) for pin in lock.files)
     if has_system_packages or has_files_elsewhere:
@@ -47,6 +48,23 @@ def _warn_of_tpu(lock: Manifest, tpu: Tpu) -> None:
             ui.warn("a notebook's kernel holds the TPU. Restart the session to free it.")
         else:
             ui.warn(f"process {pid} ({command[:60]}) holds the TPU. End it to free it.")
+
+
+def variant(
+    lock: Manifest, store: Store, no_tpu: bool = False, *, needs_tpu: str = "", prefix: Path | None = None
+) -> Variant:
+    """Chooses between the whole environment and `-no-tpu`, which never replaces a whole one unasked."""
+    held: list[str] = []
+    with suppress(InputError, FaultError):
+        if prefix:
+            held = [pin.sha256 for pin in tree.installed(prefix).wheels if pin.name in LIBTPUS]
+    if held:
+        needs_tpu = needs_tpu or f"{prefix} has one now"
+
+    def is_made(pin: Wheel) -> bool:
+        return pin.sha256 in held or packages.is_unpacked(pin, store)
+
+    return variants.choose(lock, store, no_tpu, is_made, needs_tpu)
 
 
 def obtain(pins: Sequence[Pin], lock: Manifest, store: Store) -> None:
@@ -65,8 +83,8 @@ def lay_down(
     exact: bool = False,
 ) -> str:
     """Makes or replaces `prefix`, and gives its name. The caller holds `store.cache.in_use()`."""
-    variant, name = plan.variant(lock, no_tpu)
+    chosen, name = plan.variant(lock, no_tpu)
     # The project's code stays where it is, so that an edit takes effect at once.
-    variant = replace(variant, files=tuple(pin for pin in variant.files if pin.layer != CODE_LAYER))
-    tree.install(variant, name, prefix, store, lambda pins: obtain(pins, variant, store), kernel, exact)
+    chosen = replace(chosen, files=tuple(pin for pin in chosen.files if pin.layer != CODE_LAYER))
+    tree.install(chosen, name, prefix, store, lambda pins: obtain(pins, chosen, store), kernel, exact)
     return name

@@ -13,7 +13,7 @@ from tpuenv._ground.compat.releases import LIBTPUS, STACK
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import WORKERS
 from tpuenv._ground.util import parallel
-from tpuenv._stages.lock.resolvers import Resolution
+from tpuenv._stages.lock.resolution import Resolution
 from tpuenv._stages.lock.steer import Contradiction, Steering
 from tpuenv._stages.lock.wheels import Catalogue
 from tpuenv._stages.lock.wording import Unsolvable, is_about_python

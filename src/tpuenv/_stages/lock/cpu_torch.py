@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from tpuenv._ground.compat.families import TORCH
 from tpuenv._stages.lock import conda
-from tpuenv._stages.lock.resolvers import Resolution
+from tpuenv._stages.lock.resolution import Resolution
 from tpuenv._stages.lock.steer import Steering
 from tpuenv._stages.lock.wording import Unsolvable
 from tpuenv.errors import ResolutionError

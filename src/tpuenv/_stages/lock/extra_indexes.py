@@ -8,12 +8,13 @@ from urllib.parse import urlsplit
 from packaging.utils import canonicalize_name
 from pypi_simple import DistributionPackage, Link, RepositoryPage
 
+from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.model.manifest import filename
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.store.index import refuse_sign_in_page
 from tpuenv._ground.util import logins, ui
-from tpuenv.errors import UnreachableError
+from tpuenv.errors import DeniedError, UnreachableError
 
 _MAKERS = re.compile(
     r"https://(download\.pytorch\.org|pypi\.nvidia\.com|data\.pyg\.org|storage\.googleapis\.com/"
@@ -50,7 +51,8 @@ class Extra:
             return store.index.files(package, store.settings.at(self.url, self.login))
         except UnreachableError as error:
             # PyTorch's index is a bucket, which answers 403 for a project that it doesn't have.
-            if is_makers(self.url) and "HTTP 403" in error.message:
+            # A mirror may refuse libtpu, which is no private name.
+            if isinstance(error, DeniedError) and (is_makers(self.url) or package == LIBTPU):
                 return []
             raise _failed(self.url, error) from None
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.model.manifest import Wheel
 
 LARGE = 1_000_000
@@ -31,7 +32,9 @@ def assign(wheels: Sequence[Wheel], target: str, parent: Sequence[Wheel] = ()) -
     if len(set(layers.values())) + own + shared > MOST:
         # A long line of ancestors has used the layers up, so the new wheels join existing ones.
         own, groups = 0, sorted(set(layers.values()))[-shared:]
-    largest = sorted((wheel for wheel in new if wheel.size >= LARGE), key=lambda w: (-w.size, w.name))[:own]
+    # libtpu comes first whatever its size, so that the variant without it differs by whole layers.
+    large = [wheel for wheel in new if wheel.size >= LARGE or wheel.name == LIBTPU]
+    largest = sorted(large, key=lambda wheel: (wheel.name != LIBTPU, -wheel.size, wheel.name))[:own]
     layers |= {wheel.name: groups[zlib.crc32(wheel.name.encode()) % len(groups)] for wheel in new}
     layers |= {wheel.name: wheel.name for wheel in largest}
     return tuple(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model.manifest import Wheel
 from tpuenv._ground.store.downloads import WORKERS, Store
 from tpuenv._ground.util import logins, parallel, ui
@@ -20,7 +21,7 @@ def _notes(before: Iterable[Wheel], after: Sequence[Wheel], origins: Origins) ->
     earlier = {wheel.name: wheel for wheel in before if not wheel.member}
     for wheel in after:
         old = earlier.get(wheel.name)
-        if old is None or wheel.asked or old.download.sha256 == wheel.download.sha256:
+        if old is None or wheel.asked or not wheel.sha256 or old.download.sha256 == wheel.download.sha256:
             continue
         if _source(old) != _source(wheel) and (_source(old) or is_from_main(wheel.download)):
             yield f"{wheel.name} now comes from {_source(wheel)}, and came from {_source(old) or old.url}"
@@ -56,7 +57,8 @@ def refuse_another_main_index(before: Iterable[Wheel], after: Sequence[Wheel], s
     now = {wheel.name: wheel.download for wheel in after if not wheel.asked}
     for wheel in before:
         old, new = wheel.download, now.get(wheel.name)
-        if wheel.asked or wheel.member or new is None or new.sha256 == old.sha256:
+        # libtpu is no private name, and the index may refuse to list it.
+        if wheel.asked or wheel.name in LIBTPUS or new is None or new.sha256 == old.sha256:
             continue
         if is_from_main(old) and is_from_main(new) and not has_file(store.index.files(wheel.name), old):
             raise NotFoundError(

@@ -14,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 from pypi_simple import DistributionPackage
 
+from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.model.manifest import Pin, Wheel
 from tpuenv._ground.model.target import MAIN_INDEX, Target
 from tpuenv._ground.store.downloads import Store
@@ -21,6 +22,7 @@ from tpuenv._ground.store.settings import PYPI_FILES
 from tpuenv._ground.util import logins
 from tpuenv._stages.lock import extra_indexes
 from tpuenv._stages.lock.extra_indexes import Extra, is_makers, place
+from tpuenv._stages.lock.libtpu_files import LibtpuFiles
 from tpuenv.errors import NotFoundError, UnreachableError
 
 Listing = tuple[Extra | None, list[DistributionPackage]]
@@ -58,6 +60,8 @@ def has_file(listed: Iterable[DistributionPackage], pin: Pin) -> bool:
 @dataclass
 class Origins:
     store: Store
+    libtpu: LibtpuFiles
+    """What the main index has of libtpu."""
     extras: Sequence[Extra] = ()
     """The indexes that are searched for any name."""
     chosen: Mapping[str, Extra | None] = field(default_factory=dict)
@@ -106,7 +110,9 @@ class Origins:
         return [(extra, listed)]
 
     def _files(self, extra: Extra | None, package: str) -> list[DistributionPackage]:
-        return extra.files(self.store, package) if extra else self.store.index.files(package)
+        if extra:
+            return extra.files(self.store, package)
+        return self.libtpu.files if package == LIBTPU else self.store.index.files(package)
 
     def _only(self, extra: Extra | None, package: str) -> Listing:
         listed = self._files(extra, package)
@@ -130,7 +136,9 @@ class Origins:
         """An index with nothing but the main index's files is only its mirror."""
         if not listed:
             return False
-        public = {file.digests.get("sha256") for file in self.store.index.files(package)} - {None}
+        if package == LIBTPU:
+            self.libtpu.ask_index()
+        public = {file.digests.get("sha256") for file in self._files(None, package)} - {None}
         return any(
             file.digests.get("sha256") not in public and not file.url.startswith(f"{PYPI_FILES}/")
             for file in listed
@@ -207,7 +215,7 @@ def _gone(package: str, where: str) -> NotFoundError:
 def of_target(
     target: Target,
     store: Store,
-    earlier: Mapping[str, Pin],
+    earlier: Sequence[Wheel],
     wanted: Sequence[Requirement],
     upgrading: Collection[str],
 ) -> Origins:
@@ -223,4 +231,5 @@ def of_target(
                 place(address), logins.split(address)[1], None
             )
     named = {place(address) for address in (*target.extra_indexes, *target.find_links)}
-    return Origins(store, extras, chosen, earlier, named, wanted, upgrading)
+    libtpu = LibtpuFiles(store, (pin for pin in earlier if pin.name == LIBTPU and is_from_main(pin)))
+    return Origins(store, libtpu, extras, chosen, remembered(earlier), named, wanted, upgrading)

@@ -6,9 +6,10 @@ import tomli_w
 from packaging.pylock import Pylock, PylockValidationError
 from packaging.version import Version
 
+from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model.manifest import Pin, Wheel
 from tpuenv._ground.store.downloads import Store
-from tpuenv._stages.lock import resolvers
+from tpuenv._stages.lock import resolution
 from tpuenv._stages.lock.stage import Lock
 from tpuenv._stages.lock.wheels import Catalogue, Platform
 from tpuenv.errors import FaultError
@@ -30,19 +31,19 @@ def _package(pin: Wheel) -> dict[str, Any]:
     return {"name": pin.name, "version": pin.version, kind: _file(pin.source.archive) | inside}
 
 
-def text(lock: Lock, store: Store) -> str:
+def text(lock: Lock, store: Store, no_tpu: bool = False) -> str:
     """Gives the file's content. Where the image has conda-forge's torch, the file has PyPI's, with CUDA."""
     manifest = lock.manifest
     catalogue = Catalogue(store, Platform(manifest.interpreter.version, manifest.as_of))
     pins = {pin.name: pin for pin in manifest.wheels if not pin.member}
-    versions: dict[str, Version] = resolvers.parse(lock.body).versions
+    versions: dict[str, Version] = resolution.parse(lock.body).versions
     pins |= {name: catalogue.pin(name, version) for name, version in versions.items() if name not in pins}
     document = {
         "lock-version": "1.0",
         "created-by": "tpuenv",
         "requires-python": f"=={manifest.python}.*",
         "environments": ["sys_platform == 'linux' and platform_machine == 'x86_64'"],
-        "packages": [_package(pins[name]) for name in sorted(pins)],
+        "packages": [_package(pins[name]) for name in sorted(pins) if not (no_tpu and name in LIBTPUS)],
     }
     try:
         Pylock.from_dict(document)

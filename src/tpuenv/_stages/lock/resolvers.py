@@ -1,32 +1,27 @@
 """uv and pip-tools behind one call. Neither sees the machine's own settings, but for where the index is."""
 
 import os
-import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
 
 import tomli_w
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
+from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, process
-from tpuenv._stages.lock import relay, wording
-from tpuenv._stages.lock.extra_indexes import Extra
-from tpuenv._stages.lock.wheels import GLIBC_MINOR, Catalogue, Platform, cutoff
+from tpuenv._stages.lock import libtpu_stubs, relay, wording
+from tpuenv._stages.lock.resolution import Resolution, Resolver, parse
+from tpuenv._stages.lock.wheels import GLIBC_MINOR, Catalogue, cutoff
 from tpuenv.errors import OutsideError
 
 UV_TIMEOUT = 600
 PIP_TOOLS_TIMEOUT = 3600
 PIP_TOOLS = ("pip-tools>=7.6", "pip>=26")
 """The first releases that can resolve as of a date."""
-# A pin is `name==1.0`, or `name @ file:///folder/name-1.0-tags.whl`, and may end in `# via users`.
-_PIN = re.compile(r"^([\w.-]+)(?:==| @ file:\S*/[^/\s-]+-)([^\s;\\-]+)(?:.*# via (.*))?", re.MULTILINE)
 _SHARED_OPTIONS = (
     "-q",
     "--no-header",
@@ -37,29 +32,6 @@ _SHARED_OPTIONS = (
     "out.txt",
     "target.in",
 )
-
-
-@dataclass(frozen=True)
-class Resolution:
-    versions: dict[str, Version]
-    via: dict[str, tuple[str, ...]]
-    """The packages that need each one."""
-
-
-Resolver = Callable[[Sequence[str], Sequence[str], Mapping[str, Version]], Resolution]
-"""Takes requirements, constraints, and the versions to prefer."""
-
-
-def parse(text: str) -> Resolution:
-    """Reads a file of pins, as both resolvers write it."""
-    versions: dict[str, Version] = {}
-    users: dict[str, set[str]] = {}
-    for spelled, version, via in _PIN.findall(text):
-        name = canonicalize_name(spelled)
-        versions[name] = Version(unquote(version))
-        users[name] = {canonicalize_name(user.strip()) for user in via.split(",")}
-    # `via` also names the input files, which are no packages.
-    return Resolution(versions, {name: tuple(sorted(users[name] & versions.keys())) for name in versions})
 
 
 def environment(store: Store) -> dict[str, str]:
@@ -92,6 +64,9 @@ def environment(store: Store) -> dict[str, str]:
 def _uv_settings(catalogue: Catalogue, without: Sequence[str]) -> Iterator[str]:
     """Gives `uv.toml`, which holds for as long as the block lasts."""
     settings: dict[str, object] = {"exclude-dependencies": without} if without else {}
+    # Our own indexes hold to the date already, and uv would pass over a file with no upload time.
+    stubs = {"url": libtpu_stubs.index(catalogue).as_uri(), "exclude-newer": False}
+    settings |= {"index": [stubs], "index-strategy": "first-index"}
     if not catalogue.extras:
         yield tomli_w.dumps(settings)
         return
@@ -101,9 +76,7 @@ def _uv_settings(catalogue: Catalogue, without: Sequence[str]) -> Iterator[str]:
         for number, extra in enumerate(catalogue.extras)
     ]
     with relay.serving(catalogue) as url:
-        # The relay's pages hold to the date already, and uv would pass over a file with no upload time.
-        settings["index"] = [{"url": url, "exclude-newer": False}, *for_logins]
-        settings["index-strategy"] = "first-index"
+        settings["index"] = [stubs, {"url": url, "exclude-newer": False}, *for_logins]
         yield tomli_w.dumps(settings)
 
 
@@ -145,21 +118,15 @@ def _resolver(
 
 
 def uv(
-    store: Store,
-    platform: Platform,
-    extras: Sequence[Extra] = (),
+    catalogue: Catalogue,
     pre: bool = False,
     sources: Collection[str] = (),
     python: Path | str = sys.executable,
     without: Sequence[str] = (),
-    catalogue: Catalogue | None = None,
     overrides: Sequence[str] = (),
 ) -> Resolver:
-    """`python` reads the metadata of `sources`, the only packages whose sdists are looked at.
-
-    A `catalogue` takes the place of `extras`, since it also knows where each package came from before.
-    """
-    catalogue = catalogue or Catalogue(store, platform, extras=extras)
+    """`python` reads the metadata of `sources`, the only packages whose sdists are looked at."""
+    store, platform = catalogue.store, catalogue.platform
     command = [
         *(find_uv_bin(), "pip", "compile", "--only-binary=:all:"),
         *(f"--no-binary={name}" for name in sources),
@@ -181,9 +148,12 @@ def uv(
     return _resolver(catalogue, command, env, UV_TIMEOUT, without, overrides)
 
 
-def pip_tools(store: Store, platform: Platform, python: Path) -> Resolver:
+def pip_tools(catalogue: Catalogue, python: Path) -> Resolver:
     """pip resolves only for the interpreter that it runs on, so it runs on `python`, the target's."""
+    store, platform = catalogue.store, catalogue.platform
     env = environment(store)
+    # pip reads the index's page of libtpu whatever else it is given, so we have to know the same releases.
+    catalogue.origins.libtpu.ask_index()
 
     def install(folder: Path) -> None:
         command = [find_uv_bin(), "pip", "install", f"--python={python}", f"--target={folder}", *PIP_TOOLS]
@@ -197,4 +167,13 @@ def pip_tools(store: Store, platform: Platform, python: Path) -> Resolver:
         f"--uploaded-prior-to={cutoff(platform.as_of).isoformat()}",
         "--pip-args=--only-binary=:all: --use-feature=fast-deps",
     ]
-    return _resolver(Catalogue(store, platform), command, env | {"PYTHONPATH": str(tools)}, PIP_TOOLS_TIMEOUT)
+    env["PYTHONPATH"] = str(tools)
+
+    def resolve(
+        requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
+    ) -> Resolution:
+        stubs = f"--find-links={libtpu_stubs.index(catalogue) / LIBTPU}"
+        with_stubs = _resolver(catalogue, [*command, stubs], env, PIP_TOOLS_TIMEOUT)
+        return with_stubs(requirements, constraints, prefer)
+
+    return resolve

@@ -1,26 +1,29 @@
 """Each framework's own libtpu."""
 
-import zipfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from urllib.parse import quote
 
 from msgspec.structs import replace
-from packaging.metadata import parse_email
 from packaging.requirements import Requirement
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from tpuenv._ground.compat import rules
-from tpuenv._ground.compat.releases import LIBTPUS
-from tpuenv._ground.model.manifest import Framework, Manifest, Runtime, Wheel, filename, site_packages
+from tpuenv._ground.compat.releases import LIBTPU, LIBTPUS
+from tpuenv._ground.model.manifest import (
+    LIBRARY,
+    Framework,
+    Manifest,
+    Runtime,
+    Wheel,
+    filename,
+    site_packages,
+)
 from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.store.index import wheel_metadata
 from tpuenv._ground.util import ui
+from tpuenv._stages.lock import libtpu_files
 from tpuenv._stages.lock.wheels import Catalogue
-from tpuenv.errors import InputError, ResolutionError, UnreachableError
+from tpuenv.errors import ResolutionError, UnreachableError
 
-LIBRARY = "libtpu/libtpu.so"
 BUCKETS = "https://storage.googleapis.com"
 _LAST_IN_FIRST_BUCKET = Version("0.1.dev20240729")
 _PACKAGES: dict[Framework, str] = {"jax": "jax", "torch_xla": "torch-xla"}
@@ -34,9 +37,13 @@ def nightly_url(version: Version) -> str:
 
 
 def choose(
-    versions: Mapping[str, Version], shared: bool, catalogue: Catalogue, earlier: Sequence[Wheel]
+    versions: Mapping[str, Version],
+    resolved: Sequence[Wheel],
+    shared: bool,
+    catalogue: Catalogue,
+    earlier: Sequence[Wheel],
 ) -> tuple[tuple[Runtime, ...], list[Wheel]]:
-    """Gives each framework's runtime, and the wheels that they need beyond the resolved ones.
+    """Gives each framework's runtime, and the wheels that they need beyond the `resolved` ones.
 
     The first framework's is the installed `libtpu` package. torch_xla looks in its own `lib/` before it
     looks there, so that is where its runtime goes when the two differ.
@@ -45,6 +52,7 @@ def choose(
     installed = next(((name, versions[name]) for name in LIBTPUS if name in versions), None)
     libraries = Catalogue(catalogue.store, catalogue.platform, any_python=True, origins=catalogue.origins)
     keep = frozenset(wheel.sha256 for wheel in earlier)
+    installed_pin = next((wheel for wheel in resolved if wheel.name == LIBTPU), None)
     chosen: list[Runtime] = []
     extra: list[Wheel] = []
     for framework, package in _PACKAGES.items():
@@ -61,7 +69,7 @@ def choose(
         if name == "libtpu-nightly":
             pin = next((wheel for wheel in earlier if wheel.url == nightly_url(version)), None)
         elif (name, version) == installed:
-            pin = catalogue.pin(name, version, keep)
+            pin = installed_pin
         else:
             pin = libraries.pin(name, version, keep)
         is_own_copy = not is_first and (chosen[0].name, chosen[0].version) != (name, str(version))
@@ -71,13 +79,23 @@ def choose(
             version=str(version),
             url=pin.url if pin else nightly_url(version),
             path=f"{site}/torch_xla/lib/libtpu.so" if is_own_copy else f"{site}/{LIBRARY}",
-            sha256=pin.sha256 if pin else None,
+            sha256=pin.sha256 if pin and pin.sha256 else None,
         )
         # The resolver knows neither of a second copy nor of a nightly, so their wheels are added here.
         if pin and (is_own_copy or (is_first and name == "libtpu-nightly")):
             wheel = _wheel(runtime, pin.sha256, pin.size, catalogue.platform.minor)
             extra.append(replace(wheel, login=pin.login, index=pin.index))
         chosen.append(runtime)
+    if installed_pin and not chosen:
+        other = Runtime(
+            framework="other",
+            name=LIBTPU,
+            version=installed_pin.version,
+            url=installed_pin.url,
+            path=f"{site}/{LIBRARY}",
+            sha256=installed_pin.sha256 or None,
+        )
+        chosen.append(other)
     return tuple(chosen), extra
 
 
@@ -130,13 +148,18 @@ def keep_apart(wheels: Sequence[Wheel], runtimes: Sequence[Runtime]) -> tuple[Wh
 
 
 def fetch(lock: Manifest, store: Store) -> tuple[Manifest, list[str]]:
-    """Pins every runtime that can be had. Gives the new lock, and why each of the others can't."""
+    """Pins every nightly that can be had. Gives the new lock, and why each unpinned runtime stays so."""
     runtimes, wheels, failures = list(lock.runtimes), list(lock.wheels), []
     for runtime in {runtime.url: runtime for runtime in lock.unpinned}.values():
+        subject = f"{runtime.name} {runtime.version} for {runtime.framework}"
+        if runtime.name == LIBTPU:
+            # The lock was just made, and would have its pin if the index had given one.
+            failures.append(f"{subject}: the package index refuses it.")
+            continue
         try:
             sha256, size = _obtain(runtime, store)
         except UnreachableError as error:
-            failures.append(f"{runtime.name} {runtime.version} for {runtime.framework}: {error.message}")
+            failures.append(f"{subject}: {error.message}")
             continue
         runtimes = [replace(r, sha256=sha256) if r.url == runtime.url else r for r in runtimes]
         wheels.append(_wheel(runtime, sha256, size, lock.python))
@@ -145,38 +168,17 @@ def fetch(lock: Manifest, store: Store) -> tuple[Manifest, list[str]]:
 
 
 def _obtain(runtime: Runtime, store: Store) -> tuple[str, int]:
-    for folder in store.find_links:
-        # One build was published under several names, so the exact one is tried first.
-        for path in sorted(folder.glob("*.whl"), key=lambda path: (path.name != filename(runtime.url), path)):
-            try:
-                name, version, _, _ = parse_wheel_filename(path.name)
-            except InvalidWheelFilename:
-                continue
-            if _is(runtime, name, version):
-                return _checked(path, path, runtime, store)
-    ui.say(f"Fetching {runtime.url}")
+    version = Version(runtime.version)
+    brought = [
+        path for path, own in libtpu_files.brought(runtime.name, store) if own.public == version.public
+    ]
     with store.cache.scratch() as scratch:
-        store.download(runtime.url, store.settings.other, scratch / "wheel")
-        return _checked(scratch / "wheel", runtime.url, runtime, store)
-
-
-def _is(runtime: Runtime, name: str, version: Version) -> bool:
-    return (canonicalize_name(name), version.public) == (runtime.name, Version(runtime.version).public)
-
-
-def _checked(path: Path, source: Path | str, runtime: Runtime, store: Store) -> tuple[str, int]:
-    """With no hash to compare, the wheel's own metadata is what keeps another libtpu out."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            fields, _ = parse_email(wheel_metadata(archive))
-            name, version = fields.get("name", ""), Version(fields.get("version", ""))
-            if not _is(runtime, name, version):
-                raise zipfile.BadZipFile(f"it holds {name} {version}")
-            if LIBRARY not in archive.namelist():
-                raise zipfile.BadZipFile(f"it has no {LIBRARY}")
-    except (zipfile.BadZipFile, ValueError) as error:
-        raise InputError(
-            f"{source} is not {runtime.name} {runtime.version}: {error}.",
-            f"Get that wheel from {runtime.url}.",
-        ) from None
-    return store.add(path)
+        if brought:
+            # One build was published under several names, so the exact one is taken first.
+            path = min(brought, key=lambda path: path.name != filename(runtime.url))
+        else:
+            ui.say(f"Fetching {runtime.url}")
+            path = scratch / "wheel"
+            store.download(runtime.url, store.settings.other, path)
+        libtpu_files.check_wheel(path, str(path) if brought else runtime.url, runtime.name, version)
+        return store.add(path)

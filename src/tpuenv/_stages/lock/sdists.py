@@ -10,7 +10,7 @@ from packaging.version import Version
 from tpuenv._ground.store.downloads import WORKERS
 from tpuenv._ground.util import parallel
 from tpuenv._stages.lock import resolvers
-from tpuenv._stages.lock.resolvers import Resolution, Resolver
+from tpuenv._stages.lock.resolution import Resolution, Resolver
 from tpuenv._stages.lock.wheels import Catalogue
 from tpuenv._stages.lock.wording import Unsolvable
 
@@ -33,9 +33,7 @@ def uv_with_sdists(
         to_report: Unsolvable | None = None
         while True:
             reader = python() if sources else sys.executable
-            uv = resolvers.uv(
-                catalogue.store, catalogue.platform, (), pre, sources, reader, without, catalogue, overrides
-            )
+            uv = resolvers.uv(catalogue, pre, sources, reader, without, overrides)
             try:
                 found = uv(requirements, [*constraints, *_only_sdists(sources, catalogue)], prefer)
             except Unsolvable as error:

@@ -16,7 +16,7 @@ from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import logins
 from tpuenv._means.sources.checkout import Repository
 from tpuenv._means.sources.from_source import Build, ensure
-from tpuenv._stages.lock.resolvers import Resolver
+from tpuenv._stages.lock.resolution import Resolver
 from tpuenv._stages.lock.wheels import Catalogue, cutoff
 from tpuenv._stages.lock.wording import Unsolvable
 from tpuenv.errors import FaultError, InputError, ResolutionError

@@ -25,6 +25,7 @@ from tpuenv._stages.lock import (
     following,
     freshness,
     layers,
+    libtpu_stubs,
     moves,
     origins,
     own_files,
@@ -33,7 +34,7 @@ from tpuenv._stages.lock import (
     runtimes,
     secrecy,
 )
-from tpuenv._stages.lock.resolvers import Resolution, Resolver
+from tpuenv._stages.lock.resolution import Resolution, Resolver, parse
 from tpuenv._stages.lock.sdists import uv_with_sdists
 from tpuenv._stages.lock.sources import Sources
 from tpuenv._stages.lock.steer import Contradiction, Steering
@@ -90,10 +91,11 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     wanted = catalogue.platform.applying(target.requirements)
     constraints = [f"{r.name}{r.specifier}" for r in catalogue.platform.applying(target.constraints)]
     prefer = _preferences(earlier, options)
+    resolver = _resolver(options.resolver, catalogue, target, base.conda)
     with store.cache.scratch() as wheelhouse:
         steering = Steering(
             [sources.as_local(r, wheelhouse) if r.url else r for r in wanted],
-            _resolver(options.resolver, catalogue, target, base.conda),
+            libtpu_stubs.asking_if_needed(resolver, catalogue),
             catalogue,
             prefer,
             target.checks,
@@ -127,12 +129,17 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     installed = set(resolution.via)
     if provided:
         installed = conda.without_cuda(resolution.via, named) - provided
-    libtpus, extra = runtimes.choose(resolution.versions, steering.shared_runtime, catalogue, old_wheels)
+    libtpus, extra = runtimes.choose(
+        resolution.versions, listed, steering.shared_runtime, catalogue, old_wheels
+    )
     wheels = runtimes.keep_apart([*(wheel for wheel in listed if wheel.name in installed), *extra], libtpus)
+    # An unpinned libtpu has its place among the layers, so that pinning it later moves no other wheel.
+    wheels = layers.assign(wheels, target.name, start.parent.manifest.wheels if start.parent else ())
+    pinned = [wheel for wheel in listed if wheel.sha256]
 
     secrecy.check_wheels([*listed, *extra], target, store)
     body = requirements.body(
-        listed, {wheel.name: catalogue.hashes(wheel) for wheel in listed}, resolution.via
+        pinned, {wheel.name: catalogue.hashes(wheel) for wheel in pinned}, resolution.via
     )
     if absent := sorted(set(target.imports or ()) - resolution.versions.keys() - own_packages):
         raise InputError(f"`imports` names {absent[0]}, which is not installed.", "Name it as pip does.")
@@ -143,7 +150,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
         forced=tuple(forced),
         runtimes=libtpus,
         conda=conda_pins,
-        wheels=layers.assign(wheels, target.name, start.parent.manifest.wheels if start.parent else ()),
+        wheels=tuple(wheel for wheel in wheels if wheel.sha256),
     )
     # A target with no date is locked as of today, and a new day alone is no reason to change its lock.
     previous = start.previous
@@ -206,7 +213,7 @@ def begin(project: Project, target: Target, store: Store, options: Options) -> S
     platform = Platform(base.interpreter.version, base.as_of)
     catalogue = Catalogue(store, platform, origins=latest.origins)
     reusable = [*options.pinned, *_reusable_wheels(manifests, base, options)]
-    sources = Sources(catalogue, resolvers.uv(store, platform, catalogue=catalogue), base, reusable)
+    sources = Sources(catalogue, resolvers.uv(catalogue), base, reusable)
     return Start(base, parent, previous, earlier, channel, sources)
 
 
@@ -215,10 +222,10 @@ def outlook(project: Project, target: Target, store: Store, options: Options) ->
     platform = Platform(f"{target.python}.99", _today())
     # An upgrade lets versions move, and not sources, so the previous lock counts even then.
     parent = read(project, target.parent) if target.parent else None
-    pins = origins.remembered(_wheels_of(parent, read(project, target)))
+    earlier = _wheels_of(parent, read(project, target))
     wanted = platform.applying([*target.requirements, *target.constraints])
-    upgrading = pins.keys() if options.upgrade else options.upgrade_packages
-    return Catalogue(store, platform, origins=origins.of_target(target, store, pins, wanted, upgrading))
+    upgrading = origins.remembered(earlier).keys() if options.upgrade else options.upgrade_packages
+    return Catalogue(store, platform, origins=origins.of_target(target, store, earlier, wanted, upgrading))
 
 
 def _today() -> datetime.date:
@@ -292,9 +299,7 @@ def _date(
 
 def _preferences(earlier: Sequence[Lock], options: Options) -> dict[str, Version]:
     """Gives the versions that the resolver should keep. A package that is upgraded frees its family."""
-    found = {
-        name: version for lock in earlier for name, version in resolvers.parse(lock.body).versions.items()
-    }
+    found = {name: version for lock in earlier for name, version in parse(lock.body).versions.items()}
     found |= {name: Version(version) for lock in earlier for name, version in lock.manifest.versions.items()}
     moving = set(options.upgrade_packages)
     for family in (JAX | {"libtpu"}, TORCH):
@@ -312,7 +317,7 @@ def _resolver(name: str, catalogue: Catalogue, target: Target, conda_pins: Seque
     has_addresses = any(requirement.url for requirement in target.requirements)
     if catalogue.extras or target.pre or target.without or target.overrides or has_addresses:
         raise InputError("pip-tools locks only plain requirements on the main index.", "Drop --resolver.")
-    return resolvers.pip_tools(catalogue.store, catalogue.platform, python())
+    return resolvers.pip_tools(catalogue, python())
 
 
 def _resolve(

@@ -17,7 +17,7 @@ from tpuenv._ground.compat.families import framework_of
 from tpuenv._ground.compat.releases import FRAMEWORKS, LIBTPUS
 from tpuenv._ground.compat.rules import Rule
 from tpuenv._ground.util.ui import display
-from tpuenv._stages.lock.resolvers import Resolution, Resolver
+from tpuenv._stages.lock.resolution import Resolution, Resolver
 from tpuenv._stages.lock.wheels import Catalogue
 from tpuenv._stages.lock.wording import Unsolvable
 from tpuenv.errors import InputError, ResolutionError

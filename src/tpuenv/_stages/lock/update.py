@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.model.manifest import Manifest
 from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target
@@ -28,7 +29,7 @@ class Update:
 def _versions(lock: Manifest | None) -> dict[str, str]:
     if lock is None:
         return {}
-    return {pin.name: pin.version for pin in lock.conda} | lock.versions
+    return {pin.name: pin.version for pin in lock.conda} | lock.wanted_versions
 
 
 def save(
@@ -50,8 +51,9 @@ def save(
 
 
 def current_or_new(project: Project, target: Target, store: Store, options: Options) -> Lock:
-    """Gives the lock as it is unless it is stale, so that pinning its runtimes needs no index."""
+    """Gives the lock as it is, unless it is stale or lacks a libtpu that the index might have by now."""
     existing = stage.read(project, target)
-    if existing and not freshness.problems(project, target):
-        return existing
-    return stage.make(project, target, store, options)
+    lacks_libtpu = existing and any(one.name == LIBTPU for one in existing.manifest.unpinned)
+    if existing is None or lacks_libtpu or freshness.problems(project, target):
+        return stage.make(project, target, store, options)
+    return existing

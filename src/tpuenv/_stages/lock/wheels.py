@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,14 +17,16 @@ from packaging.version import InvalidVersion, Version
 from pypi_simple import DistributionPackage
 
 from tpuenv._ground.compat import releases
+from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.model import markers
 from tpuenv._ground.model.manifest import Pin, Wheel, site_packages
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.store.settings import PYPI_FILES
 from tpuenv._ground.util import logins
 from tpuenv._stages.lock.extra_indexes import Extra, place
+from tpuenv._stages.lock.libtpu_files import LibtpuFiles, is_stand_in
 from tpuenv._stages.lock.origins import Origins
-from tpuenv.errors import ResolutionError
+from tpuenv.errors import DeniedError, ResolutionError
 
 GLIBC_MINOR = 36
 """Debian 12's."""
@@ -87,10 +89,9 @@ class Catalogue:
         platform: Platform,
         *,
         any_python: bool = False,
-        extras: Sequence[Extra] = (),
         origins: Origins | None = None,
     ) -> None:
-        self.origins = origins or Origins(store, extras)
+        self.origins = origins or Origins(store, LibtpuFiles(store))
         self.extras = self.origins.others
         self.store, self.platform, self._any_python = store, platform, any_python
         self._wheels: dict[str, dict[Version, list[DistributionPackage]]] = {}
@@ -99,7 +100,8 @@ class Catalogue:
 
     def wheels(self, package: str) -> dict[Version, list[DistributionPackage]]:
         """The usable wheels of each release, best first."""
-        if package not in self._wheels:
+        # What is known of libtpu changes when the index is asked, so it is never remembered.
+        if package not in self._wheels or package == LIBTPU:
             found: dict[Version, list[DistributionPackage]] = {}
             for _, version, file in sorted(self._usable(package), key=lambda row: row[0], reverse=True):
                 found.setdefault(version, []).append(file)
@@ -108,14 +110,15 @@ class Catalogue:
 
     def offered(self, package: str) -> dict[Version, list[DistributionPackage]]:
         """Gives every file that was uploaded by the date, whichever platform it is for."""
-        if package in self._offered:
+        if package in self._offered and package != LIBTPU:
             return self._offered[package]
         found: dict[Version, list[DistributionPackage]] = {}
         for file in (file for _, listed in self.origins.listings(package) for file in listed):
             if not (file.upload_time and file.upload_time > cutoff(self.platform.as_of)):
                 with suppress(InvalidVersion):
                     found.setdefault(Version(file.version or ""), []).append(file)
-        return self._offered.setdefault(package, found)
+        self._offered[package] = found
+        return found
 
     def sdists(self, package: str) -> dict[Version, DistributionPackage]:
         """Gives the releases that have no usable wheel, and that we are willing to build."""
@@ -158,7 +161,19 @@ class Catalogue:
             return True
 
     def matching(self, package: str, specifier: SpecifierSet) -> list[Version]:
+        self.look_up(package, specifier)
         return sorted(specifier.filter(self.wheels(package)))
+
+    def pinnable(self, package: str) -> list[Version]:
+        """Lists the releases of which we know a real file."""
+        return [
+            version for version, found in self.wheels(package).items() if not all(map(is_stand_in, found))
+        ]
+
+    def look_up(self, package: str, specifier: SpecifierSet) -> None:
+        """Asks the index for libtpu if no earlier pin suits. For any other package it is asked anyway."""
+        if package == LIBTPU and not list(specifier.filter(self.pinnable(package))):
+            self.origins.libtpu.ask_index(specifier)
 
     def release(self, package: str, version: Version) -> releases.Release | None:
         """Looks a release up in our table, or reads its metadata if it is newer than the table."""
@@ -174,7 +189,11 @@ class Catalogue:
         return self._releases[package, version]
 
     def pin(self, package: str, version: Version, keep: frozenset[str] = frozenset()) -> Wheel:
-        """Pins the release's best wheel, or the one whose hash is in `keep`."""
+        """Pins the release's best wheel, or the one whose hash is in `keep`.
+
+        A libtpu that the index refuses has an empty `sha256`.
+        """
+        self.look_up(package, SpecifierSet(f"=={version}"))
         found = self.wheels(package).get(version)
         if not found:
             raise ResolutionError(
@@ -183,7 +202,7 @@ class Catalogue:
                 "Choose another version or a later date.",
                 packages=[package],
             )
-        file = next((file for file in found if file.digests.get("sha256") in keep), found[0])
+        file = min(found, key=lambda file: (file.digests.get("sha256") not in keep, is_stand_in(file)))
         return self.as_wheel(self.file_pin(package, version, file))
 
     def as_wheel(self, pin: Pin) -> Wheel:
@@ -193,6 +212,8 @@ class Catalogue:
         return next((extra for extra, listed in self.origins.listings(package) if file in listed), None)
 
     def file_pin(self, package: str, version: Version, file: DistributionPackage) -> Pin:
+        if is_stand_in(file):
+            return _unpinned(version)
         extra = self._index_with(package, file)
         url = logins.split(file.url)[0] if extra else _public_url(package, file)
         login = extra.login_for(url) if extra else ""
@@ -200,7 +221,12 @@ class Catalogue:
         if sha256 is None or size is None:
             service = self.store.settings.at(url, login) if extra else self.store.settings.pypi
             with self.store.cache.scratch() as scratch:
-                self.store.download(file.url, service, scratch / "file")
+                try:
+                    self.store.download(file.url, service, scratch / "file")
+                except DeniedError:
+                    if package == LIBTPU:
+                        return _unpinned(version)
+                    raise
                 measured, size = self.store.add(scratch / "file")
                 sha256 = sha256 or measured
         return Pin(
@@ -218,10 +244,16 @@ class Catalogue:
         """Lists the hash of every wheel of that release which pip might prefer on some Linux x86-64."""
         if pin.source and pin.source.archive:
             return [pin.source.archive.sha256]
-        if not pin.url.startswith(PYPI_FILES):
+        # libtpu's line must be the same whether or not the index has listed its other files.
+        if pin.name == LIBTPU or not pin.url.startswith(PYPI_FILES):
             return [pin.sha256]
         found = self.wheels(pin.name).get(Version(pin.version), ())
         return sorted({pin.sha256, *(file.digests["sha256"] for file in found if "sha256" in file.digests)})
+
+
+def _unpinned(version: Version) -> Pin:
+    page = f"https://pypi.org/project/{LIBTPU}/{version}/"
+    return Pin(name=LIBTPU, version=str(version), url=page, sha256="", size=0, destination="")
 
 
 def _public_url(package: str, file: DistributionPackage) -> str:

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tpuenv._formats.oci import reference
-from tpuenv._formats.oci.image import NO_TPU, Image
+from tpuenv._formats.oci.image import Image
 from tpuenv._formats.oci.reference import Reference
 from tpuenv._ground.model.certificate import Certificate, Level, shortfall
-from tpuenv._ground.model.manifest import Manifest
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files
 from tpuenv._means.registry import attachments
@@ -21,17 +20,11 @@ from tpuenv._stages.publish.verify import CERTIFICATE_TYPE, Published
 from tpuenv.errors import FaultError, InputError
 
 
-def destination(repository: str, lock: Manifest, no_tpu: bool) -> Reference:
-    """Reads where to publish, and refuses what could be mistaken there for something that it isn't."""
+def destination(repository: str) -> Reference:
     place = reference.parse(repository)
     if place.tag or place.digest:
         raise InputError(
             "The tag is the target's name, so the repository takes none.", f"Use {place.tagged('')}."
-        )
-    if lock.unpinned and not no_tpu:
-        raise FaultError(
-            f"{lock.target} has no TPU runtime pinned, so it is not published under that name.",
-            f"Run `tpuenv lock {lock.target} --fetch-runtimes`, or publish {lock.target}{NO_TPU}.",
         )
     return place
 

@@ -11,7 +11,8 @@ from tpuenv._ground.store.cache import Cache
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
 from tpuenv._means.engines.client import Client
-from tpuenv._stages.build.stage import build
+from tpuenv._means.layers import variants
+from tpuenv._stages.build.stage import build, variant
 from tpuenv._stages.certify import records
 from tpuenv._stages.publish.verify import Published
 from tpuenv.errors import FaultError
@@ -29,6 +30,7 @@ class Chosen:
     reference: Reference | None = None
     assurance: Callable[[Certificate], str] = lambda _: "It was certified on this machine."
     built: Image | None = None
+    fallback: str = ""
 
     def certificate(self, accelerator: str) -> Certificate | None:
         """Gives the certificate for that accelerator if there is one, or else the image's own."""
@@ -80,11 +82,23 @@ def unbuilt(lock: Manifest, no_tpu: bool) -> Chosen:
     return Chosen(image.name, image.tag, lock.accelerator, image.no_tpu)
 
 
-def built(lock: Manifest, no_tpu: bool, store: Store, client: Client | None) -> Chosen:
+def built(
+    lock: Manifest, no_tpu: bool, store: Store, client: Client | None, required: Level | None
+) -> Chosen:
     """Builds a target's image. With a client, it is also loaded into that engine."""
     with store.cache.in_use():
-        image = build(lock, store, no_tpu=no_tpu)
+        taken = variant(lock, store, no_tpu, needs_tpu=variants.required_by(required))
+        image = build(lock, store, no_tpu=taken.no_tpu)
         if client:
             client.load(image)
     found = records.Records().all(image.digest)
-    return Chosen(image.name, image.tag, lock.accelerator, image.no_tpu, image.digest, found, built=image)
+    return Chosen(
+        image.name,
+        image.tag,
+        lock.accelerator,
+        image.no_tpu,
+        image.digest,
+        found,
+        built=image,
+        fallback=taken.fallback,
+    )

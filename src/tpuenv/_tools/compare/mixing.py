@@ -15,7 +15,7 @@ from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model.manifest import Manifest, Wheel
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.store.index import wheel_metadata
-from tpuenv._means.layers import plan
+from tpuenv._means.layers import plan, variants
 from tpuenv._means.sources import from_source
 from tpuenv._stages.lock.wheels import Platform
 
@@ -23,9 +23,10 @@ from tpuenv._stages.lock.wheels import Platform
 class Mixer:
     """Mixes two locks. A change is named after a package, and moves all that must match that package."""
 
-    def __init__(self, good: Manifest, bad: Manifest, store: Store) -> None:
+    def __init__(self, good: Manifest, bad: Manifest, store: Store, no_tpu: bool = False) -> None:
         # If one lacks its runtime, the other's would be a difference that no pin explains.
-        no_tpu = bool(good.unpinned or bad.unpinned)
+        for lock in (good, bad):
+            no_tpu = variants.choose(lock, store, no_tpu).no_tpu
         self.good, self.bad = (plan.variant(lock, no_tpu)[0] for lock in (good, bad))
         self._store = store
         self._needs: dict[str, list[Requirement]] = {}

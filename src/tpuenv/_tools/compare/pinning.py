@@ -127,6 +127,9 @@ def of_list(
     present = {name: wanted[name] for name in wheels}
     libtpus: tuple[Runtime, ...] = ()
     if present.keys() & set(LIBTPUS):
-        libtpus, _ = runtimes.choose(present, shared=True, catalogue=catalogue, earlier=())
+        libtpus, _ = runtimes.choose(
+            present, list(wheels.values()), shared=True, catalogue=catalogue, earlier=()
+        )
     named = tuple(name for name in (*STACK, "flax", "optax") if name in wheels and name not in LIBTPUS)
-    return msgspec.structs.replace(start.base, wheels=tuple(wheels.values()), runtimes=libtpus, named=named)
+    pinned = tuple(wheel for wheel in wheels.values() if wheel.sha256)
+    return msgspec.structs.replace(start.base, wheels=pinned, runtimes=libtpus, named=named)

@@ -36,7 +36,7 @@ class Change(msgspec.Struct, frozen=True):
 
 
 def of_lock(lock: Manifest) -> Side:
-    return Side({"python": lock.interpreter.version} | lock.versions, lock)
+    return Side({"python": lock.interpreter.version} | lock.wanted_versions, lock)
 
 
 def load(text: str, project: Project) -> Side:
@@ -81,7 +81,7 @@ def _detailed(lock: Manifest) -> dict[str, str]:
         x.name: f"{x.version} at {x.source.commit[:12]}" for x in lock.wheels if x.source and x.source.commit
     }
     for runtime in lock.runtimes:
-        found[runtime.name if runtime.framework == "jax" else _XLA_RUNTIME] = runtime.version
+        found[_XLA_RUNTIME if runtime.framework == "torch_xla" else runtime.name] = runtime.version
     return found
 
 

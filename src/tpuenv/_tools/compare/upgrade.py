@@ -16,7 +16,7 @@ from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
 from tpuenv._means.engines import choice
 from tpuenv._means.interpreter import require_linux
-from tpuenv._stages.build.stage import build
+from tpuenv._stages.build.stage import build, variant
 from tpuenv._stages.certify import stage as certifying
 from tpuenv._stages.certify.records import Records
 from tpuenv._stages.lock import following, own_code
@@ -36,8 +36,13 @@ def certifier(project: Project, store: Store) -> Callable[[Manifest], Certificat
     require_linux("Certifying")
     engine = choice.choose(None, project.os_path, store)
 
+    no_tpu = False
+
     def certify(lock: Manifest) -> Certificate:
-        found = certifying.certify(build(lock, store), engine, tpu=machine.detect())
+        # Once the variant is taken it stays, so that all trials are alike and the warning comes once.
+        nonlocal no_tpu
+        no_tpu = variant(lock, store, no_tpu).no_tpu
+        found = certifying.certify(build(lock, store, no_tpu=no_tpu), engine, tpu=machine.detect())
         if found.level != "failed":
             Records().save(found)
         return found
@@ -71,7 +76,7 @@ def upgrade(
             )
         ui.say("The new set fails. Looking for the pin at fault.")
         try:
-            verdict = Bisection(Mixer(working, lock.manifest, store), store).run()
+            verdict = Bisection(Mixer(working, lock.manifest, store, found.predicate.no_tpu), store).run()
         except (FaultError, InputError) as error:
             raise FaultError(
                 f"The new set fails ({broken}), and no pin is to blame. {error.message}", unchanged

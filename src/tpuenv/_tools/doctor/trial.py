@@ -1,5 +1,6 @@
 """Trying a fix. Its packages go into a scratch folder ahead of the user's own, which stay as they are."""
 
+import datetime
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,10 +10,12 @@ from typing import Literal
 import msgspec
 from uv import find_uv_bin
 
+from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.model.finding import Finding
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import process, ui
-from tpuenv._stages.lock import resolvers, wording
+from tpuenv._stages.lock import libtpu_stubs, resolvers, wording
+from tpuenv._stages.lock.wheels import Catalogue, Platform
 from tpuenv._tools.doctor import live
 from tpuenv._tools.doctor.diagnosis import diagnose
 from tpuenv._tools.doctor.interpreter import Interpreter
@@ -55,6 +58,8 @@ def of_first(findings: Sequence[Finding], python: Interpreter, seconds: int, sto
         "--only-binary=:all:",
         f"--python={python.path}",
     ]
+    stand_ins = _in_place_of_libtpu(arguments, python, store)
+    install += stand_ins
     env = resolvers.environment(store)
     planned = process.run(
         [*install, "--dry-run", "--break-system-packages", *arguments], env=env, check=False
@@ -69,7 +74,23 @@ def of_first(findings: Sequence[Finding], python: Interpreter, seconds: int, sto
     with store.cache.scratch() as scratch:
         links = [f"--find-links={page}" for page in pages]
         process.run([*install, "--no-deps", f"--target={scratch}", *links, *pins], env=env)
-        return _judged(first, python, scratch, seconds, pins)
+        trial = _judged(first, python, scratch, seconds, pins)
+    if stand_ins and any(pin.startswith(f"{LIBTPU}==") for pin in pins):
+        left_out = "The index refuses libtpu, so only its version was tried: run the fix where it can be had."
+        return msgspec.structs.replace(trial, detail=f"{trial.detail} {left_out}")
+    return trial
+
+
+def _in_place_of_libtpu(arguments: Sequence[str], python: Interpreter, store: Store) -> list[str]:
+    """Gives uv's options for an index that refuses libtpu. The imports run on the CPU, and never load it."""
+    if not any("tpu" in argument for argument in arguments):
+        return []
+    catalogue = Catalogue(store, Platform(python.version, datetime.date.today()))
+    catalogue.origins.libtpu.ask_index()
+    known = catalogue.pinnable(LIBTPU)
+    if known and (newest := catalogue.pin(LIBTPU, max(known))).sha256 and not store.is_refused(newest):
+        return []
+    return [f"--index={libtpu_stubs.index(catalogue).as_uri()}"]
 
 
 def _judged(first: Finding, python: Interpreter, scratch: Path, seconds: int, pins: tuple[str, ...]) -> Trial:

@@ -30,6 +30,7 @@ def refusal(line: Line, catalogue: Catalogue, with_xla: bool) -> Refusal | None:
     wanted, python = line.requirement, catalogue.platform.minor
     if wanted.name == "libtpu-nightly":
         return None
+    catalogue.look_up(wanted.name, wanted.specifier)
     usable, offered = usable_releases(wanted.name, catalogue), catalogue.offered(wanted.name)
     asked = list(wanted.specifier.filter(offered))
     if not offered:

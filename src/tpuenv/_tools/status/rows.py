@@ -30,9 +30,9 @@ class Row:
         return "stale" if self.stale else self.certificate.level
 
     @property
-    def message(self) -> str:
-        no_tpu = self.certificate and self.certificate.predicate.no_tpu
-        return self.state + (" (no TPU runtime)" if no_tpu and not self.stale else "")
+    def image(self) -> str:
+        """The image that reached the level, which may be the variant without libtpu."""
+        return self.certificate.name if self.certificate else self.target.name
 
 
 def collect(project: Project, certificates: Iterable[Certificate]) -> list[Row]:

@@ -59,8 +59,8 @@ def page(rows: Sequence[Row], repository: Reference | None) -> str:
 def write(rows: Sequence[Row], folder: Path, repository: Reference | None) -> None:
     for row in rows:
         name, colour = row.target.name, COLOURS[row.state]
-        badge = anybadge.Badge(name, row.message, default_color=colour)
-        endpoint = {"schemaVersion": 1, "label": name, "message": row.message, "color": colour[1:]}
+        badge = anybadge.Badge(row.image, row.state, default_color=colour)
+        endpoint = {"schemaVersion": 1, "label": row.image, "message": row.state, "color": colour[1:]}
         files.write(folder / f"badges/{name}.svg", badge.badge_svg_text.encode())
         files.write(folder / f"badges/{name}.json", files.pretty(endpoint))
         if row.certificate:
