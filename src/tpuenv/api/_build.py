@@ -10,6 +10,7 @@ from tpuenv._ground.model import certificate
 from tpuenv._ground.model.certificate import Certificate
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
+from tpuenv._means.layers import plan
 from tpuenv._stages.build import stage
 from tpuenv._stages.certify.rebuild import Difference, differences
 from tpuenv._stages.certify.records import Records
@@ -49,6 +50,7 @@ def build(
     target: str,
     *,
     output: AnyPath | None = None,
+    overwrite: bool = False,
     push: str | None = None,
     load: bool | None = False,
     rebuild: bool = False,
@@ -65,6 +67,7 @@ def build(
     Args:
         target: The target's name.
         output: Also write it to this folder, as an OCI layout.
+        overwrite: Take the name from an image in that layout which tpuenv didn't write.
         push: Also push it, uncertified, as this `REPOSITORY:TAG`.
         load: Also load it into Docker. None does so only if Docker answers and the image goes nowhere else.
         rebuild: Make every layer again from the downloads.
@@ -91,10 +94,12 @@ def build(
             elif expected:
                 needs_tpu = "the certificate is of the whole image"
             variant = stage.variant(lock, store, no_tpu, needs_tpu=needs_tpu, rebuild=rebuild)
+            if folder:
+                layout.claim(folder, plan.variant(lock, variant.no_tpu)[1], overwrite)
             image = stage.build(lock, store, no_tpu=variant.no_tpu, rebuild=rebuild, made=made)
             found = differences(image, expected) if expected else []
             if folder:
-                layout.write(image, folder)
+                layout.write(image, folder, overwrite=overwrite)
             pushed_as = None
             if pushing and not found:
                 _push(image, pushing, push_tag)

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TextIO
 
+from tpuenv._formats import written
 from tpuenv._ground.model import accelerators, machine
 from tpuenv._ground.model.certificate import Certificate, Check, Level, shortfall
 from tpuenv._ground.model.finding import Finding
 from tpuenv._ground.model.machine import Tpu
 from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, ui
+from tpuenv._ground.util import files, ui, user_files
+from tpuenv._ground.util.user_files import Output
 from tpuenv._means.engines import choice
 from tpuenv._means.engines.base import Engine, Unavailable
 from tpuenv._means.engines.client import Client
@@ -57,7 +59,8 @@ class _Request:
     accelerator: str | None
     simulate: bool
     deadline: int | None
-    output: AnyPath | None
+    copy: Output | None
+    """Where the certificate is also written."""
     attach: bool
     sudo: bool
     key: AnyPath | None
@@ -67,9 +70,6 @@ class _Request:
     find_links: Paths
     adapts: bool
     """Whether the machine decides what is left open: the target, and whether there is an image."""
-
-    def copy(self, call: Call) -> Path | None:
-        return None if self.output is None else call.path(self.output)
 
     def summary(self) -> dict[str, object]:
         names = ("target", "engine", "require", "accelerator", "simulate", "deadline", "no_tpu", "offline")
@@ -87,6 +87,7 @@ def certify(
     deadline: int | None = None,
     output: AnyPath | None = None,
     report: AnyPath | None = None,
+    overwrite: bool = False,
     attach: bool = False,
     sudo: bool = False,
     key: AnyPath | None = None,
@@ -112,6 +113,7 @@ def certify(
         report: Write a file to send back, with no secret in it, however the call ends. With no target,
             the shipped one that fits this machine is certified. It is installed in a temporary folder
             on Kaggle and Colab, and where no engine works.
+        overwrite: Replace files that tpuenv didn't write, or that were edited since.
         attach: Attach the certificate to the published image, if it is `ok`.
         sudo: Run the published image through sudo.
         key: Sign the attached certificate with this cosign key.
@@ -120,35 +122,38 @@ def certify(
         offline: Use the cache alone.
         find_links: Folders in which to look for files first.
     """
-    request = _Request(
-        target=target,
-        prefix=prefix,
-        engine=engine,
-        require=require,
-        accelerator=accelerator,
-        simulate=simulate,
-        deadline=deadline,
-        output=output,
-        attach=attach,
-        sudo=sudo,
-        key=key,
-        keyless=keyless,
-        no_tpu=no_tpu,
-        offline=offline,
-        find_links=find_links,
-        adapts=report is not None,
-    )
     with calling(project, cache, log) as call:
+        copy = (
+            None if output is None else user_files.claim(call.path(output), written.is_certificate, overwrite)
+        )
+        request = _Request(
+            target=target,
+            prefix=prefix,
+            engine=engine,
+            require=require,
+            accelerator=accelerator,
+            simulate=simulate,
+            deadline=deadline,
+            copy=copy,
+            attach=attach,
+            sudo=sudo,
+            key=key,
+            keyless=keyless,
+            no_tpu=no_tpu,
+            offline=offline,
+            find_links=find_links,
+            adapts=report is not None,
+        )
         if report is None:
             return _certify(request, call)
         from tpuenv._stages.certify import field_report
 
-        path = tree.located(call.path(report))
-        if output is not None and tree.located(call.path(output)) == path:
+        path = call.path(report).absolute()
+        if copy and tree.located(copy.path) == tree.located(path):
             raise InputError("--report and --output name the same file.", "The report holds the certificate.")
         # The inner call sends its progress to the report, and hands it a failure of the system as our error.
         with (
-            field_report.recording(path, request.summary(), call.cache) as recorded,
+            field_report.recording(path, request.summary(), call.cache, overwrite) as recorded,
             calling(project, cache, recorded.log) as inner,
         ):
             result = _certify(request, inner)
@@ -186,7 +191,7 @@ def _of_prefix(folder: Path, request: _Request, tpu: Tpu | None, call: Call) -> 
     found = stage.certify_installed(
         folder, accelerator=request.accelerator, tpu=tpu, deadline=request.deadline, store=store
     )
-    return stored(found, request.require, request.copy(call), call.warnings, folder)
+    return stored(found, request.require, request.copy, call.warnings, folder)
 
 
 def _of_published(reference: str, request: _Request, tpu: Tpu | None, call: Call) -> CertifyResult:
@@ -206,7 +211,7 @@ def _of_published(reference: str, request: _Request, tpu: Tpu | None, call: Call
         tpu=tpu,
         deadline=request.deadline,
     )
-    result = stored(found, request.require, request.copy(call), call.warnings)
+    result = stored(found, request.require, request.copy, call.warnings)
     attached = request.attach and result.ok
     if attached:
         attach_to_published(found, image, call.store(request.offline), signer)
@@ -237,7 +242,7 @@ def _of_target(target: str, request: _Request, tpu: Tpu | None, call: Call) -> C
                 found = stage.certify_installed(
                     scratch / "env", accelerator=accelerator, tpu=tpu, deadline=deadline, store=store
                 )
-    result = stored(found, request.require, request.copy(call), call.warnings)
+    result = stored(found, request.require, request.copy, call.warnings)
     return replace(result, tag=tag, fallback=variant.fallback)
 
 
@@ -262,26 +267,29 @@ def _check_prefix(prefix: Path, target: str | None, call: Call) -> None:
     freshness.require_installed(call.project, lock, prefix)
 
 
-def _save(found: Certificate, copy: Path | None, prefix: Path | None) -> Path:
+def _save(found: Certificate, copy: Output | None, prefix: Path | None) -> Path:
     """A home that can't be written is no reason to lose the result, if it has another place to go."""
     try:
         path = Records().save(found)
     except OSError as error:
-        other = copy or (prefix and prefix / "tpuenv-certificate.json")
-        if not other:
+        if prefix and not copy:
+            copy = user_files.claim(
+                prefix / "tpuenv-certificate.json", written.is_certificate, False, "Move it."
+            )
+        if not copy:
             raise
-        files.write(other, files.pretty(found))
+        copy.write(files.pretty(found))
         ui.warn(
-            f"{Records().root} can't be written ({error.strerror}), so the certificate is only in {other}"
+            f"{Records().root} can't be written ({error.strerror}), so the certificate is only in {copy.path}"
         )
-        return other.absolute()
+        return copy.path.absolute()
     if copy:
-        files.write(copy, files.pretty(found))
+        copy.write(files.pretty(found))
     return path
 
 
 def stored(
-    found: Certificate, required: Level, copy: Path | None, warnings: list[str], prefix: Path | None = None
+    found: Certificate, required: Level, copy: Output | None, warnings: list[str], prefix: Path | None = None
 ) -> CertifyResult:
     """Stores a new certificate, and judges it."""
     path = _save(found, copy, prefix)

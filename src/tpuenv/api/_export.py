@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TextIO
 
+from tpuenv._formats import written
 from tpuenv._ground.model.manifest import Manifest
+from tpuenv._ground.model.project import Project
 from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files
+from tpuenv._ground.util import checksums, user_files
 from tpuenv._means.layers import plan, variants
 from tpuenv._stages.build import stage as building
 from tpuenv._stages.install import bundle
@@ -30,6 +32,7 @@ def export(
     *,
     format: Literal["pylock", "bundle", "cyclonedx"] = "pylock",
     output: AnyPath | None = None,
+    overwrite: bool = False,
     no_kernel: bool = False,
     no_tpu: bool = False,
     offline: bool = False,
@@ -44,6 +47,7 @@ def export(
         target: The target's name.
         format: A `pylock.toml` for pip and uv, a bundle that installs with no network, or the SBOM.
         output: The default is `pylock.toml`, the folder `TARGET-bundle`, or `TARGET.cdx.json`.
+        overwrite: Replace files that tpuenv didn't write, or that were edited since.
         no_kernel: Leave the Jupyter kernel out of a bundle.
         no_tpu: Take the variant without libtpu.
         offline: Use the cache alone.
@@ -56,27 +60,36 @@ def export(
         with store.cache.in_use():
             if format == "bundle":
                 path = call.path(output or f"{lock.target}-bundle")
+                bundle.check(path, overwrite)
                 variant = install.variant(lock, store, no_tpu)
-                size = bundle.write(lock, path, store, no_tpu=variant.no_tpu, kernel=not no_kernel)
+                size = bundle.write(
+                    lock, path, store, no_tpu=variant.no_tpu, kernel=not no_kernel, overwrite=overwrite
+                )
             elif format == "cyclonedx":
                 path = call.path(output or f"{lock.target}.cdx.json")
+                file = user_files.claim(path, written.is_sbom, overwrite)
                 variant = building.variant(lock, store, no_tpu)
                 content = _sbom(lock, store, variant.no_tpu)
-                files.write(path, content)
+                file.write(content)
                 size = len(content)
             else:
                 path = call.path(output or "pylock.toml")
-                with_requirements = stage.read(call.project, call.project.target(lock.target))
-                assert with_requirements
+                file = user_files.claim(path, written.is_pylock, overwrite)
                 # This file only names libtpu, so it doesn't matter whether the index would give it.
                 variant = variants.choose(lock, store, no_tpu, is_made=lambda _: True)
-                content = pylock.text(with_requirements, store, variant.no_tpu).encode()
-                files.write(path, content)
+                content = _pylock(call.project, lock, store, variant.no_tpu)
+                file.write(content)
                 size = len(content)
         _, name = plan.variant(lock, variant.no_tpu)
         return ExportResult(
             name=name, path=path, size=size, warnings=call.warnings, fallback=variant.fallback
         )
+
+
+def _pylock(project: Project, lock: Manifest, store: Store, no_tpu: bool) -> bytes:
+    with_requirements = stage.read(project, project.target(lock.target))
+    assert with_requirements
+    return checksums.filled(f"# {checksums.BLANK}\n{pylock.text(with_requirements, store, no_tpu)}".encode())
 
 
 def _sbom(lock: Manifest, store: Store, no_tpu: bool) -> bytes:

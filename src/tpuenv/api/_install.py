@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from tpuenv._ground.model import machine
-from tpuenv._ground.util import ui
-from tpuenv._means.prefix import parts, place, tree
-from tpuenv._stages.install import stage
+from tpuenv._means.layers import plan
+from tpuenv._means.prefix import parts, tree
+from tpuenv._stages.install import kernel, stage
 from tpuenv.api._call import AnyPath, Paths, Result, calling
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def install(
     prefix: AnyPath,
     no_kernel: bool = False,
     exact: bool = False,
+    overwrite: bool = False,
     certify: bool = False,
     no_tpu: bool = False,
     offline: bool = False,
@@ -51,6 +52,7 @@ def install(
         prefix: The folder. It must be new, empty, or an earlier prefix, in which your own files are kept.
         no_kernel: Leave out the Jupyter kernel and the cell magic.
         exact: Set aside the packages that you have added to the prefix. `certify` implies it.
+        overwrite: Replace a Jupyter kernel of its name that tpuenv didn't write, or that was edited since.
         certify: Then run the smoke suite there.
         no_tpu: Install the variant without libtpu.
         offline: Use the cache alone.
@@ -65,10 +67,12 @@ def install(
         stage.warn_of_limits(lock, tpu)
         with store.cache.in_use():
             variant = stage.variant(lock, store, no_tpu, prefix=folder)
+            if not no_kernel:
+                kernel.check(folder, plan.variant(lock, variant.no_tpu)[1], overwrite)
             name = stage.lay_down(
                 lock, folder, store, no_tpu=variant.no_tpu, kernel=not no_kernel, exact=exact or certify
             )
-        kernel = place.register(folder, name, ui.warn)
+        registered = kernel.register(folder, name, overwrite)
         certified = None
         if certify:
             from tpuenv._stages.certify.stage import certify_installed
@@ -81,7 +85,7 @@ def install(
             prefix=folder,
             python=folder / "bin/python",
             lock=lock.digest,
-            kernel=kernel.name if kernel else None,
+            kernel=registered.name if registered else None,
             magic=folder / parts.MAGIC if (folder / parts.MAGIC).exists() else None,
             certified=certified,
             error=certified.error if certified else None,

@@ -77,6 +77,7 @@ def lock(
     resolver: Literal["uv", "pip-tools"] = "uv",
     force: bool = False,
     fetch_runtimes: bool = False,
+    overwrite: bool = False,
     find_links: Paths = (),
     project: AnyPath | None = None,
     cache: AnyPath | None = None,
@@ -95,6 +96,7 @@ def lock(
         resolver: The program that resolves the requirements.
         force: Write a lock that the compatibility rules refuse.
         fetch_runtimes: Pin each libtpu that has no hash yet.
+        overwrite: Replace files in `lockfiles/` that tpuenv didn't write.
         find_links: Folders in which to look for files first.
     """
     with calling(project, cache, log) as call:
@@ -113,14 +115,16 @@ def lock(
             return replace(_check(call.project, chosen), warnings=call.warnings)
 
         # The resolvers take long to import, and a check doesn't need them.
-        from tpuenv._stages.lock import stage
+        from tpuenv._stages.lock import saving, stage
 
-        options = stage.Options(day(as_of), upgrade, upgrading, resolver, force)
+        for target in chosen:
+            saving.claim(call.project.own_lock_folder(target), overwrite)
+        options = stage.Options(day(as_of), upgrade, upgrading, resolver, force, overwrite=overwrite)
         store = call.store(find_links=find_links)
         locks, unfetched = [], []
         with store.cache.in_use():
             if upgrade_os:
-                stage.upgrade_os(call.project, store)
+                stage.upgrade_os(call.project, store, overwrite)
             for target in chosen:
                 one, failures = _update(
                     call.project, target, store, options, certify, fetch_runtimes, moves_pins

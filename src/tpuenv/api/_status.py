@@ -44,6 +44,7 @@ def status(
     *,
     output: AnyPath | None = None,
     repository: str | None = None,
+    overwrite: bool = False,
     project: AnyPath | None = None,
     log: TextIO | None = None,
 ) -> StatusResult:
@@ -53,6 +54,7 @@ def status(
         certificates: Files, or folders of them. The default is those stored on this machine.
         output: Write `index.html`, `badges/` and `certificates/` to this folder.
         repository: Where the images are published, for the commands on the page.
+        overwrite: Replace files that tpuenv didn't write, or that were edited since.
     """
     with calling(project, None, log) as call:
         published_at = reference.parse(repository) if repository else None
@@ -63,7 +65,7 @@ def status(
         found = rows.collect(call.project, map(certificate.read, paths) if given else Records().stored())
         folder = None if output is None else call.path(output)
         if folder:
-            site.write(found, folder, published_at)
+            site.write(found, folder, published_at, overwrite)
         return StatusResult(targets=[_summary(row) for row in found], output=folder, warnings=call.warnings)
 
 

@@ -26,6 +26,7 @@ def register(commands: "Commands") -> None:
     common.add_image_options(parser)
     add = parser.add_argument
     add("--output", type=Path, metavar="DIR", help="write an OCI layout there")
+    common.add_overwrite(parser)
     add("--push", metavar="REPOSITORY:TAG", help="push it, uncertified, under a tag of your own")
     add(
         "--load",
@@ -40,6 +41,7 @@ def run(arguments: Arguments) -> Result:
     built = api.build(
         arguments.target,
         output=arguments.output,
+        overwrite=arguments.overwrite,
         push=arguments.push,
         load=arguments.load,
         rebuild=arguments.rebuild,

@@ -1,6 +1,5 @@
 """`tpuenv certify`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpuenv import api
@@ -38,13 +37,14 @@ def register(commands: "Commands") -> None:
     add("--accelerator", metavar="TYPE", help="default: the target's")
     add("--simulate", action="store_true", help="leave this machine's TPU alone")
     add("--deadline", type=common.positive, metavar="SECONDS", help="for each check, in place of its own")
-    add("--output", type=Path, metavar="FILE", help="also write the certificate there")
+    add("--output", type=common.output, metavar="FILE", help="also write the certificate there")
     add(
         "--report",
-        type=common.place,
+        type=common.output,
         metavar="FILE",
         help="write a file to send back, with no secret, however it ends; the target may then be left out",
     )
+    common.add_overwrite(parser)
     add("--attach", action="store_true", help="attach the certificate to the published image")
     add("--sudo", action="store_true", help="run the published image through sudo")
     publish.add_signing_options(parser)
@@ -120,6 +120,7 @@ def run(arguments: Arguments) -> Result:
         deadline=arguments.deadline,
         output=arguments.output,
         report=arguments.report,
+        overwrite=arguments.overwrite,
         attach=arguments.attach,
         sudo=arguments.sudo,
         key=arguments.key,

@@ -69,6 +69,13 @@ def place(text: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(text)))
 
 
+def output(text: str) -> Path:
+    """Keeps links as they are, since /dev/stdout is one."""
+    if not text:
+        raise argparse.ArgumentTypeError("it is empty")
+    return Path("/dev/stdout" if text == "-" else os.path.expanduser(text)).absolute()
+
+
 def date(text: str) -> datetime.date:
     try:
         return datetime.date.fromisoformat(text)
@@ -116,6 +123,11 @@ def add_find_links(parser: Parser) -> None:
         metavar="DIR",
         help="look for files here first",
     )
+
+
+def add_overwrite(parser: Parser) -> None:
+    said = "replace files that tpuenv didn't write, or that were edited since"
+    parser.add_argument("--overwrite", action="store_true", help=said)
 
 
 def image_options(arguments: Arguments) -> dict[str, Any]:

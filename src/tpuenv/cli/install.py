@@ -28,6 +28,7 @@ def register(commands: "Commands") -> None:
     add("--no-kernel", action="store_true", help="leave out the Jupyter kernel and the cell magic")
     add("--exact", action="store_true", help="set aside the packages that you have added to the prefix")
     add("--certify", action="store_true", help="then run the smoke suite there")
+    common.add_overwrite(parser)
     parser = common.command(
         commands,
         "export",
@@ -41,11 +42,12 @@ def register(commands: "Commands") -> None:
     add("--format", choices=("pylock", "bundle", "cyclonedx"), default="pylock", help="default: pylock")
     add(
         "--output",
-        type=common.place,
+        type=common.output,
         metavar="PATH",
         help="default: pylock.toml, NAME-bundle or NAME.cdx.json",
     )
     add("--no-kernel", action="store_true", help="leave the Jupyter kernel out of a bundle")
+    common.add_overwrite(parser)
 
 
 def install(arguments: Arguments) -> Result:
@@ -54,6 +56,7 @@ def install(arguments: Arguments) -> Result:
         prefix=arguments.prefix,
         no_kernel=arguments.no_kernel,
         exact=arguments.exact,
+        overwrite=arguments.overwrite,
         certify=arguments.certify,
         **common.image_options(arguments),
     )
@@ -77,6 +80,7 @@ def export(arguments: Arguments) -> Result:
         arguments.target,
         format=arguments.format,
         output=arguments.output,
+        overwrite=arguments.overwrite,
         no_kernel=arguments.no_kernel,
         **common.image_options(arguments),
     )

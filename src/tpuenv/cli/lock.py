@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from tpuenv import api
 from tpuenv._ground.util import ui
-from tpuenv.cli.common import MAIN_PACKAGES, Arguments, Result, add_find_links, command, date, plain_data
+from tpuenv.cli.common import (
+    MAIN_PACKAGES,
+    Arguments,
+    Result,
+    add_find_links,
+    add_overwrite,
+    command,
+    date,
+    plain_data,
+)
 
 if TYPE_CHECKING:
     from tpuenv.cli.common import Commands
@@ -39,6 +48,7 @@ def register(commands: "Commands") -> None:
     add("--resolver", choices=("uv", "pip-tools"), default="uv", help="default: uv, the faster")
     add("--force", action="store_true", help="write a lock that the compatibility rules refuse")
     add("--fetch-runtimes", action="store_true", help="pin each libtpu that has no hash yet")
+    add_overwrite(parser)
     add_find_links(parser)
 
 
@@ -54,6 +64,7 @@ def run(arguments: Arguments) -> Result:
         resolver=arguments.resolver,
         force=arguments.force,
         fetch_runtimes=arguments.fetch_runtimes,
+        overwrite=arguments.overwrite,
         find_links=arguments.find_links,
         log=sys.stderr,
     )

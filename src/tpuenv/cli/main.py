@@ -7,9 +7,10 @@ import sys
 import threading
 from collections.abc import Sequence
 from itertools import takewhile
+from pathlib import Path
 from typing import TextIO
 
-from tpuenv._ground.util import ui
+from tpuenv._ground.util import ui, user_files
 from tpuenv.cli import (
     build,
     cache,
@@ -29,7 +30,7 @@ from tpuenv.cli import (
     status,
     verify,
 )
-from tpuenv.cli.common import Parser, Result
+from tpuenv.cli.common import Arguments, Parser, Result
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
 # `--help` lists the commands in this order.
@@ -103,8 +104,21 @@ def _dispatch(argv: Sequence[str]) -> Result:
         return Result({"version": version("tpuenv")}, f"tpuenv {version('tpuenv')}")
     if "handler" not in arguments:
         root.error("a command is needed")
+    fills_stdout = _fills_standard_output(arguments)
+    if fills_stdout and arguments.json:
+        raise InputError("--json and the file can't both go to standard output.", "Drop one of them.")
     result: Result = arguments.handler(arguments)
+    if fills_stdout:
+        _print(result.text, sys.stderr)
+        result.text = ""
     return result
+
+
+def _fills_standard_output(arguments: Arguments) -> bool:
+    paths = [
+        path for name in ("output", "report") if isinstance(path := getattr(arguments, name, None), Path)
+    ]
+    return any(user_files.descriptor(path) == 1 for path in paths)
 
 
 def _outcome(argv: Sequence[str]) -> Result:
@@ -156,6 +170,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for number in (signal.SIGHUP, signal.SIGQUIT):
+            # A signal that is ignored, as nohup does to SIGHUP, stays ignored.
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
     result = _outcome(argv)
     failure = result.error
     if "--json" in _own_words(argv):

@@ -31,11 +31,16 @@ def register(commands: "Commands") -> None:
     )
     add("--output", type=Path, metavar="DIR", help="write index.html, badges/ and certificates/ there")
     add("--repository", help="where the images are published, for the commands on the page")
+    common.add_overwrite(parser)
 
 
 def run(arguments: Arguments) -> Result:
     found = api.status(
-        arguments.certificates, output=arguments.output, repository=arguments.repository, log=sys.stderr
+        arguments.certificates,
+        output=arguments.output,
+        repository=arguments.repository,
+        overwrite=arguments.overwrite,
+        log=sys.stderr,
     )
     listed = [
         {

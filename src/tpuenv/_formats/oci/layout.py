@@ -13,11 +13,12 @@ from tpuenv._formats.entries import Entry
 from tpuenv._formats.oci.image import INDEX_TYPE, MANIFEST_TYPE, Image, descriptor
 from tpuenv._formats.oci.layer import header
 from tpuenv._ground.store import room
-from tpuenv._ground.util import files, ui
+from tpuenv._ground.util import files, ui, user_files
 from tpuenv.errors import InputError
 
 _MARKER = b'{"imageLayoutVersion":"1.0.0"}'
 _REF_NAME = "org.opencontainers.image.ref.name"
+_FULL_NAME = "io.containerd.image.name"
 
 
 def _blob_path(digest: str) -> str:
@@ -26,7 +27,7 @@ def _blob_path(digest: str) -> str:
 
 def _index(image: Image, earlier: dict[str, Any]) -> bytes:
     """Gives an index with the image in place of the one of its name, and all else as it was."""
-    names = {_REF_NAME: image.name, "io.containerd.image.name": f"docker.io/library/{image.tag}"}
+    names = {_REF_NAME: image.name, _FULL_NAME: f"docker.io/library/{image.tag}"}
     own = descriptor(MANIFEST_TYPE, image.manifest) | {"annotations": names}
     others = [row for row in _rows(earlier) if _name(row) != image.name]
     return files.canonical(
@@ -73,6 +74,19 @@ def check_folder(folder: Path) -> list[Any]:
     return _rows(_read_index(folder))
 
 
+def claim(folder: Path, name: str, overwrite: bool) -> user_files.Output:
+    """Gives the layout's index. It fails if another tool's image has this name there."""
+    for row in check_folder(folder):
+        is_ours = _name(row) == name and row["annotations"].get(_FULL_NAME, "").endswith(f"/tpuenv:{name}")
+        if _name(row) == name and not (is_ours or overwrite):
+            raise InputError(
+                f"{folder} has an image named {name} that tpuenv didn't write.",
+                "Give --output another folder, or add --overwrite.",
+            )
+    # All else that the index holds is carried over.
+    return user_files.claim(folder / "index.json", lambda _: True, overwrite)
+
+
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
     """Makes the folder a layout, and keeps other builds out by locking its marker."""
@@ -81,12 +95,15 @@ def _alone_in(folder: Path) -> Iterator[None]:
         fcntl.flock(marker, fcntl.LOCK_EX)
         if not os.fstat(marker.fileno()).st_size:
             marker.write(_MARKER)
+        # A killed build leaves part of a layer.
+        for left in folder.glob("blobs/sha256/.*.partial"):
+            left.unlink()
         yield
 
 
-def write(image: Image, folder: Path, *, link: bool = False) -> None:
+def write(image: Image, folder: Path, *, link: bool = False, overwrite: bool = False) -> None:
     """Adds the image under its name. With `link`, the layers are the cache's own files."""
-    check_folder(folder)
+    index = claim(folder, image.name, overwrite)
     if not link:
         new = [layer for layer in image.layers if not (folder / _blob_path(layer.digest)).exists()]
         room.require(image.cache, "Writing the image", sum(layer.size for layer in new), folder=folder)
@@ -104,7 +121,7 @@ def write(image: Image, folder: Path, *, link: bool = False) -> None:
                 with files.atomic(path) as copy:
                     copy.writelines(image.read(layer))
         earlier = _read_index(folder)
-        files.write(folder / "index.json", _index(image, earlier))
+        index.write(_index(image, earlier))
     for row in _rows(earlier):
         if _name(row) == image.name and row.get("digest") != image.digest:
             ui.warn(

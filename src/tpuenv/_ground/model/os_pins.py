@@ -21,4 +21,4 @@ class OsPins(Record, frozen=True, kw_only=True):
 
 
 def read(path: Path) -> OsPins:
-    return files.read_json(path, OsPins, FORMAT, "Restore it, or run `tpuenv lock --upgrade-os`.")
+    return files.read_json(path, OsPins, FORMAT, "Restore it, or run `tpuenv lock --upgrade-os --overwrite`.")

@@ -79,6 +79,11 @@ def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
         raise InputError(f"{path} can't be read: {error.strerror}.", "Check the path.") from None
 
 
+def as_text(data: bytes) -> str:
+    with decoded(io.BytesIO(data), "replace") as stream:
+        return stream.read()
+
+
 def _standard_input() -> IO[bytes]:
     if sys.stdin is None:
         raise InputError("Standard input is closed.", "Name a file, or pipe one in.")
@@ -138,7 +143,10 @@ def decode_json(text: str, path: Path, model: type[T], supported: int, hint: str
 
 @contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
-    """Gives a stream whose content appears at `path` only once the block has ended well."""
+    """Gives a stream whose content appears at `path` only once the block has ended well.
+
+    It replaces whatever is there, so it is for tpuenv's own folders. `user_files` writes anywhere else.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial_path = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:

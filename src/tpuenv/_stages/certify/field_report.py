@@ -16,9 +16,10 @@ from typing import Any, TextIO, cast
 import msgspec
 from msgspec.structs import replace
 
+from tpuenv._formats import written
 from tpuenv._ground.model.certificate import Certificate
 from tpuenv._ground.model.finding import Finding
-from tpuenv._ground.util import files, ui
+from tpuenv._ground.util import checksums, files, ui, user_files
 from tpuenv._stages.certify import surroundings
 from tpuenv._stages.certify.scrubbing import Scrubber
 from tpuenv._stages.certify.stage import NoVerdict
@@ -53,12 +54,12 @@ class _Tee(io.TextIOBase):
 
 
 class FieldReport:
-    def __init__(self, path: Path, asked: Mapping[str, object], cache: Path) -> None:
-        self._path = path
+    def __init__(self, output: user_files.Output, asked: Mapping[str, object], cache: Path) -> None:
+        self._output = output
         self._scrubber = Scrubber(os.environ)
         self._lines: list[str] = []
         self._open_line = ""
-        self._content: dict[str, Any] = {"format": FORMAT}
+        self._content: dict[str, Any] = {"format": FORMAT, "checksum": checksums.BLANK}
         self._add(
             outcome="unfinished",
             error=None,
@@ -78,7 +79,7 @@ class FieldReport:
         self._lines += [line[:MAX_LINE] for line in self._scrubber.text(lines).split("\n")]
         del self._lines[:-MAX_LOG_LINES]
         # The last save reports a full disk. Until then, it is no reason to stop.
-        with suppress(OSError):
+        with suppress(OSError, InputError):
             self.save()
 
     def add_result(self, found: Certificate, findings: Sequence[Finding], error: TpuenvError | None) -> None:
@@ -97,12 +98,17 @@ class FieldReport:
             self._add(checks=error.checks)
 
     def save(self) -> None:
-        files.write(self._path, files.pretty(self._content | {"log": self._lines}))
+        """A pipe can't take back what it was given, so it gets only the last report."""
+        if not self._output.is_stream:
+            self._write()
+
+    def _write(self) -> None:
+        self._output.write(checksums.filled(files.pretty(self._content | {"log": self._lines})))
 
     def close(self) -> None:
         if self._open_line:
             self.add_to_log("\n")
-        self.save()
+        self._write()
 
     def _add(self, **parts: object) -> None:
         self._content |= self._scrubber.data(msgspec.to_builtins(parts))
@@ -115,12 +121,12 @@ def _described(error: BaseException) -> dict[str, str]:
 
 
 @contextmanager
-def recording(path: Path, asked: Mapping[str, object], cache: Path) -> Iterator[FieldReport]:
+def recording(
+    path: Path, asked: Mapping[str, object], cache: Path, overwrite: bool = False
+) -> Iterator[FieldReport]:
     """Keeps the report at `path` up to date through the block, and notes whatever ends it."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"The report can't replace {path}.", "Name a file, like report.json.")
-    report = FieldReport(path, asked, cache)
     try:
+        report = FieldReport(user_files.claim(path, written.is_report, overwrite), asked, cache)
         report.save()
     except OSError as error:
         raise InputError(f"{path} can't be written: {error.strerror}.", "Name another file.") from None

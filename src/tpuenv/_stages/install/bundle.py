@@ -1,15 +1,18 @@
 """An environment as a folder of plain files that installs with no network, and with no tpuenv."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+import msgspec
 
 from tpuenv._formats.entries import Entry
 from tpuenv._formats.oci.layer import LayerWriter
 from tpuenv._ground.model.manifest import Manifest
 from tpuenv._ground.store import room
 from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, parallel, ui
+from tpuenv._ground.util import files, parallel, ui, user_files
 from tpuenv._means.layers import plan
 from tpuenv._means.prefix import parts, place, record, swap
 from tpuenv._means.prefix.parts import Part, Placeholders
@@ -22,12 +25,27 @@ _INSTALLER = [
     Path(place.__file__).parent / "inside/install.py",
     *(Path(str(module.__file__)) for module in (place, record, swap)),
 ]
+_ABOUT = "bundle.json"
+_NAMES = [_ABOUT, *(f"part-{number}.tpuenv" for number in range(PARTS)), *(x.name for x in _INSTALLER)]
 
 
-def write(lock: Manifest, output: Path, store: Store, *, no_tpu: bool = False, kernel: bool = True) -> int:
+class _About(msgspec.Struct):
+    lock: str
+    parts: dict[str, str]
+    installer: dict[str, str] = {}
+
+
+def write(
+    lock: Manifest,
+    output: Path,
+    store: Store,
+    *,
+    no_tpu: bool = False,
+    kernel: bool = True,
+    overwrite: bool = False,
+) -> int:
     """Writes the bundle, and gives its size. No file has an archive's suffix, or Kaggle would unpack it."""
     output = Path(os.path.realpath(output))
-    _require_empty(output)
     lock, name = plan.variant(lock, no_tpu)
     every = parts.of(lock, store, kernel)
     pins = [part.pin for part in every if part.pin]
@@ -51,8 +69,6 @@ def write(lock: Manifest, output: Path, store: Store, *, no_tpu: bool = False, k
                     yield parts.rooted(entry)
 
     with swap.workspace(output) as work:
-        # Another export may have finished while we waited.
-        _require_empty(output)
         folder = work / "bundle"
         folder.mkdir()
         by_size = sorted(every, key=lambda part: -part.size)
@@ -66,26 +82,61 @@ def write(lock: Manifest, output: Path, store: Store, *, no_tpu: bool = False, k
 
         packed = dict(parallel.each(pack, range(PARTS), parallel.cores()))
         about = {"format": FORMAT, "name": name, "accelerator": lock.accelerator, "lock": lock.digest}
-        files.write(
-            folder / "bundle.json", files.canonical(about | {"parts": packed, "placeholders": placeholders})
-        )
+        installer = {source.name: files.file_hash(source) for source in _INSTALLER}
+        contents = {"parts": packed, "installer": installer, "placeholders": placeholders}
+        files.write(folder / _ABOUT, files.canonical(about | contents))
         for source in _INSTALLER:
             files.write(folder / source.name, source.read_bytes())
         size = sum(path.stat().st_size for path in folder.iterdir())
-        if output.exists():
-            for path in list(folder.iterdir()):
-                path.rename(output / path.name)
-        else:
-            folder.rename(output)
+        # Packing takes minutes, in which the folder may have changed.
+        check(output, overwrite)
+        _move(folder, output)
     return size
 
 
-def _require_empty(output: Path) -> None:
+def _earlier(output: Path) -> dict[str, str] | None:
+    """Gives the hash of each file of the bundle in this folder, if there is one."""
+    try:
+        about = msgspec.json.decode(files.read_text(output / _ABOUT, files.MAX_JSON), type=_About)
+    except (InputError, msgspec.DecodeError, RecursionError):
+        return None
+    if about.installer:
+        return about.parts | about.installer
+    # Earlier releases kept no hash of the installer.
+    present = [source.name for source in _INSTALLER if (output / source.name).is_file()]
+    return about.parts | {name: files.file_hash(output / name) for name in present}
+
+
+def check(output: Path, overwrite: bool) -> None:
+    """Takes a new or empty folder, or an earlier bundle, in which the user's own files stay."""
     hint = "Give --output a new or empty folder."
     try:
-        if not swap.is_empty(output):
-            raise InputError(f"{output} exists.", hint)
+        if swap.is_empty(output):
+            return
     except FileNotFoundError:
         return
     except OSError as error:
         raise InputError(f"{output} can't hold a bundle: {error.strerror}.", hint) from None
+    hashes = _earlier(output)
+    if hashes is None and not overwrite:
+        raise InputError(f"{output} exists.", f"{hint} --overwrite puts the bundle among its files.")
+    for name in _NAMES:
+        path = output / name
+        is_ours = name == _ABOUT or (path.is_file() and files.file_hash(path) == (hashes or {}).get(name))
+        if overwrite or not is_ours:
+            user_files.claim(path, lambda _: False, overwrite)
+
+
+def _move(bundle: Path, output: Path) -> None:
+    """At every moment the folder holds files of only one bundle, with the list by which they are known."""
+    if not output.exists():
+        bundle.rename(output)
+        return
+    with user_files.uninterrupted():
+        for name in _NAMES:
+            if (output / name).is_file():
+                shutil.copymode(output / name, bundle / name)
+            if name != _ABOUT:
+                (output / name).unlink(missing_ok=True)
+        for name in _NAMES:
+            (bundle / name).rename(output / name)

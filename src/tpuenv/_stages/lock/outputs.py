@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
+from tpuenv._formats.written import STATUS_PAGE
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store import cache
 from tpuenv._ground.util import places
 
 _HEAD = 4096
-_STATUS_PAGE = b"<title>TPU environments: status</title>"
 _MARKS = re.compile(
     rb'"predicateType": ?"urn:tpuenv:certificate"|^created-by = "tpuenv"|"name": ?"tpuenv:\w+",\s*"value"|'
-    + _STATUS_PAGE,
+    + STATUS_PAGE,
     re.MULTILINE,
 )
 
@@ -34,7 +34,7 @@ def is_own_folder(folder: Path, target: Target, root: Path) -> bool:
         return True
     if (folder / "bundle.json").is_file() and (folder / "part-0.tpuenv").is_file():
         return True
-    return folder.name == "badges" and _STATUS_PAGE in _head(folder.with_name("index.html"))
+    return folder.name == "badges" and STATUS_PAGE in _head(folder.with_name("index.html"))
 
 
 def is_own_file(path: Path, root: Path) -> bool:

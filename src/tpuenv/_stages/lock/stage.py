@@ -8,14 +8,15 @@ from functools import partial
 from msgspec.structs import replace
 from packaging.version import Version
 
+from tpuenv._formats import written
 from tpuenv._ground.compat.families import JAX, TORCH
 from tpuenv._ground.compat.releases import STACK
 from tpuenv._ground.model import manifest, os_pins
 from tpuenv._ground.model.manifest import Conda, Manifest, Wheel
-from tpuenv._ground.model.project import MANIFEST, REQUIREMENTS, Project
+from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import WORKERS, Store
-from tpuenv._ground.util import files, parallel, ui
+from tpuenv._ground.util import files, parallel, ui, user_files
 from tpuenv._means.interpreter import interpreter
 from tpuenv._stages.lock import (
     asked,
@@ -32,6 +33,7 @@ from tpuenv._stages.lock import (
     requirements,
     resolvers,
     runtimes,
+    saving,
     secrecy,
 )
 from tpuenv._stages.lock.resolution import Resolution, Resolver, parse
@@ -54,6 +56,8 @@ class Options:
     only_matched_sets: bool = False
     pinned: tuple[Wheel, ...] = ()
     """Sources that were built already."""
+    overwrite: bool = False
+    """Whether the lock may replace files that tpuenv didn't write."""
 
 
 @dataclass(frozen=True)
@@ -70,15 +74,14 @@ def read(project: Project, target: Target) -> Lock | None:
     return Lock(found, body) if found else None
 
 
-def write(project: Project, target: Target, lock: Lock) -> None:
-    folder = project.own_lock_folder(target)
-    files.write(folder / REQUIREMENTS, (requirements.header(lock.manifest) + lock.body).encode())
-    files.write(folder / MANIFEST, files.pretty(lock.manifest))
+def write(project: Project, target: Target, lock: Lock, overwrite: bool = False) -> None:
+    saving.claim(project.own_lock_folder(target), overwrite).write(lock.manifest, lock.body)
 
 
-def upgrade_os(project: Project, store: Store) -> None:
+def upgrade_os(project: Project, store: Store, overwrite: bool = False) -> None:
+    output = user_files.claim(project.own_os_path, written.is_os_pins, overwrite, saving.HINT)
     ui.say("Pinning Debian's current packages")
-    files.write(project.own_os_path, files.pretty(debian.resolve_os(store)))
+    output.write(files.pretty(debian.resolve_os(store)))
 
 
 def make(project: Project, target: Target, store: Store, options: Options | None = None) -> Lock:

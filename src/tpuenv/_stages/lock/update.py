@@ -42,7 +42,7 @@ def save(
         pinned, unfetched = runtimes.fetch(lock.manifest, store)
         lock = replace(lock, manifest=pinned)
     if lock != before or freshness.problems(project, target):
-        stage.write(project, target, lock)
+        stage.write(project, target, lock, options.overwrite)
     for one in lock.behind:
         ui.say(str(one))
     for name in sorted(options.upgrade_packages - _versions(lock.manifest).keys()):

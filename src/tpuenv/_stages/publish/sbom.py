@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from tpuenv._formats.oci.image import Image
 from tpuenv._ground.model.manifest import Conda, Deb, Pin, Wheel
-from tpuenv._ground.util import files
+from tpuenv._ground.util import checksums, files
 from tpuenv._means.layers import plan
 from tpuenv._stages.lock.debian_index import RELEASE
 from tpuenv._stages.publish import contents
@@ -111,12 +111,13 @@ def document(image: Image) -> bytes:
     system = {"type": "operating-system", "name": "debian", "version": _DEBIAN_VERSIONS[RELEASE]}
     found = contents.read(image)
     pinned = [_component(pin, found) for pin in (*lock.debs, *lock.conda, *lock.wheels)]
-    return files.pretty(
-        {
-            "bomFormat": "CycloneDX",
-            "specVersion": "1.6",
-            "version": 1,
-            "metadata": {"timestamp": f"{lock.as_of}T00:00:00Z", "component": subject},
-            "components": [system, *pinned, *_inner_components(found.packages, lock.wheels)],
-        }
-    )
+    # By the checksum, `export` can tell that a file of an earlier run was edited.
+    properties = [{"name": "tpuenv:checksum", "value": checksums.BLANK}]
+    content = {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {"timestamp": f"{lock.as_of}T00:00:00Z", "component": subject, "properties": properties},
+        "components": [system, *pinned, *_inner_components(found.packages, lock.wheels)],
+    }
+    return checksums.filled(files.pretty(content))

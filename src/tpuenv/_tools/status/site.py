@@ -1,14 +1,16 @@
 """The files of a status folder: each target's badges and certificate, and one page with no script."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import anybadge
 import jinja2
 
+from tpuenv._formats import written
 from tpuenv._formats.oci.reference import Reference
 from tpuenv._ground.model.certificate import Check
-from tpuenv._ground.util import files, ui
+from tpuenv._ground.util import checksums, files, ui, user_files
 from tpuenv._ground.util.ui import display
 from tpuenv._tools.status.rows import UNCERTIFIED, Row
 
@@ -53,16 +55,24 @@ def page(rows: Sequence[Row], repository: Reference | None) -> str:
         versions=_VERSIONS,
         colours=COLOURS,
         repository=repository,
+        checksum=checksums.BLANK,
     )
 
 
-def write(rows: Sequence[Row], folder: Path, repository: Reference | None) -> None:
+def write(rows: Sequence[Row], folder: Path, repository: Reference | None, overwrite: bool) -> None:
+    contents: dict[user_files.Output, bytes] = {}
+
+    def add(name: str, is_ours: Callable[[bytes], bool], data: bytes) -> None:
+        contents[user_files.claim(folder / name, is_ours, overwrite)] = data
+
     for row in rows:
         name, colour = row.target.name, COLOURS[row.state]
-        badge = anybadge.Badge(row.image, row.state, default_color=colour)
+        badge = anybadge.Badge(row.image, row.state, default_color=colour).badge_svg_text
+        badge = badge.replace("<svg", f"<!-- {checksums.BLANK} -->\n<svg", 1)
+        add(f"badges/{name}.svg", written.is_badge, checksums.filled(badge.encode()))
         endpoint = {"schemaVersion": 1, "label": row.image, "message": row.state, "color": colour[1:]}
-        files.write(folder / f"badges/{name}.svg", badge.badge_svg_text.encode())
-        files.write(folder / f"badges/{name}.json", files.pretty(endpoint))
+        add(f"badges/{name}.json", partial(written.is_badge_endpoint, target=name), files.pretty(endpoint))
         if row.certificate:
-            files.write(folder / f"certificates/{name}.json", files.pretty(row.certificate))
-    files.write(folder / "index.html", page(rows, repository).encode())
+            add(f"certificates/{name}.json", written.is_certificate, files.pretty(row.certificate))
+    add("index.html", written.is_status_page, checksums.filled(page(rows, repository).encode()))
+    user_files.write_together(contents)
