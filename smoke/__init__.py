@@ -10,7 +10,7 @@
 | `virtual/` | the virtual TPU, on which users' own programs run with no chip |
 | `tasks/` | the training problems, with their right answers |
 | `xla/` | PJRT's C API, and XLA's programs as protocol buffers |
-| `model/` | the image's description, the machine and the report |
+| `model/` | the image's description, the machine, the report, and the tests that a user wrote |
 
 Only probes import a framework, each in a fresh process, so no hang or abort can take the report with it.
 """

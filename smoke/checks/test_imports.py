@@ -32,9 +32,15 @@ def orders(spec: Spec) -> Iterator[Check]:
 @planned_by(distributions)
 def test_distribution_imports(trial: Trial) -> None:
     (name,) = trial.check.subjects
-    found = trial.probe("imports.distribution", name=name)
+    found = trial.probe("imports.distribution", name=name, is_own=name in trial.spec.own)
+    if found["shadowed"]:
+        raise NotPassed(f"Python doesn't take these from {name}: {', '.join(found['shadowed'])}.")
     if found["modules"]:
         trial.passed(f"Imported {', '.join(found['modules'])} from {name} {found['version']}.")
+    elif name in trial.spec.own:
+        raise NotPassed(f"The wheel of {name} has no module. Tell its build backend where the code is.")
+    elif name in trial.spec.must_import:
+        raise NotPassed(f"`imports` names {name}, which has no public module to import.")
     else:
         trial.passed(f"{name} {found['version']} is installed and has no public module to import.")
 

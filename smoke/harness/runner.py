@@ -93,6 +93,8 @@ class _Plugin:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # For an empty plan pytest makes a placeholder, which is no check of this image.
         planned = {check.name: (check, item) for item in items if (check := _check_of(item))}
+        if len(planned) < sum(_check_of(item) is not None for item in items):
+            self.broken.append("Two checks have one name, so one of them wouldn't run.")
         self.unknown = [name for name in self.spec.checks if name not in {*planned, *WORKLOADS}]
 
         def depth(name: str) -> int:

@@ -56,8 +56,18 @@ class Spec:
     #: The release of each framework's libtpu, such as "libtpu 0.0.21".
     releases: Mapping[str, str] = field(default_factory=dict)
     peers: Peers | None = None
-    #: The paths of the target's own pytest files.
+    #: The path of each file that the target's `tests` names.
     tests: tuple[str, ...] = ()
+    #: Each folder that it names, with the paths of all its files.
+    test_folders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The project's `python_functions` and `python_classes`, which are settings of pytest.
+    test_patterns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: What the target declares and the image lacks, each with the reason.
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    #: The named distributions that must have a module to import.
+    must_import: tuple[str, ...] = ()
+    #: The project's own distributions.
+    own: tuple[str, ...] = ()
     #: Every accelerator of the spec's table.
     known: tuple[Accelerator, ...] = ()
 
@@ -100,6 +110,11 @@ def parse(data: object, accelerator: str | None = None) -> Spec:
         runtimes={key: _field(entry, "path", str, "") or None for key, entry in runtimes.items()},
         checks=_names(data, "checks", []),
         tests=_names(data, "tests", []),
+        test_folders=_lists(data, "test_folders"),
+        test_patterns=_lists(data, "test_patterns"),
+        left_out=_field(data, "left_out", dict, {}),
+        must_import=_names(data, "must_import", []),
+        own=_names(data, "own", []),
         deadlines=deadlines,
         known=tuple(accelerator_from(*item) for item in rows.items()),
         releases={key: _release(entry) for key, entry in runtimes.items()},
@@ -152,6 +167,11 @@ def _names(data: object, key: str, default: list[str] | None = None) -> tuple[st
     if not all(isinstance(name, str) and name for name in names):
         raise ValueError(f"{key!r} must be a list of names")
     return tuple(names)
+
+
+def _lists(data: object, key: str) -> dict[str, tuple[str, ...]]:
+    table = _field(data, key, dict, {})
+    return {name: _names(table, name) for name in table}
 
 
 def _field(data: object, key: str, kind: type, default: object = None) -> Any:

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
+from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
 from ..model.spec import normalise
 from . import load, note
-from .modules import public_modules
+from .modules import files_of, own_modules, public_modules
 
 
-def distribution(name: str) -> dict[str, Any]:
+def distribution(name: str, is_own: bool = False) -> dict[str, Any]:
     note(doing=f"looking for {name}")
     installed = _find(name)
-    return {"version": installed.version, **_import(public_modules(installed))}
+    modules = own_modules(installed) if is_own else public_modules(installed)
+    found = _import(modules)
+    shadowed = list(_shadowed(modules, installed)) if is_own else []
+    return {"version": installed.version, "shadowed": shadowed, **found}
+
+
+def _shadowed(modules: list[str], installed: metadata.Distribution) -> Iterator[str]:
+    """Names each module that was found elsewhere, as one with the name of a standard module is."""
+    owned = {os.path.realpath(str(installed.locate_file(path))) for path in files_of(installed).values()}
+    for module in modules:
+        # A module may put another object in its own place, and that may not say where it is from.
+        origin = getattr(getattr(sys.modules.get(module), "__spec__", None), "origin", "")
+        if origin != "" and os.path.realpath(str(origin)) not in owned:
+            yield f"{module} (it is {origin or 'a bare folder'})"
 
 
 def in_order(modules: list[str]) -> dict[str, Any]:

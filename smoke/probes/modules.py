@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import csv
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 
 from ..model.spec import normalise
@@ -26,18 +27,34 @@ def public_modules(distribution: metadata.Distribution) -> list[str]:
     return [module for module in found if normalise(module) == own] or found
 
 
+def own_modules(distribution: metadata.Distribution) -> list[str]:
+    """Every public module of the project's own wheel or, without one, every other."""
+    files = files_of(distribution)
+    return from_files(files) or from_files(files, str.isidentifier)
+
+
+def files_of(distribution: metadata.Distribution) -> dict[str, str]:
+    """Gives each file's path in the wheel, with where it lies."""
+    rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
+    # An editable package's RECORD lacks the files that stay in the project.
+    in_project = json.loads(distribution.read_text("tpuenv-editable.json") or "{}")
+    return {**{row[0]: row[0] for row in rows if row}, **in_project.get("files", {})}
+
+
 def _installed(distribution: metadata.Distribution) -> list[str]:
-    # An editable package's RECORD lists none of its code.
-    is_editable = '"editable": true' in (distribution.read_text("direct_url.json") or "")
-    if not is_editable and (record := distribution.read_text("RECORD")):
-        return from_files(row[0] for row in csv.reader(record.splitlines()) if row)
+    if files := files_of(distribution):
+        return from_files(files)
     # Only a fallback: it stops at a namespace package, and often names folders that were never installed.
     listed = (distribution.read_text("top_level.txt") or "").split()
     return sorted({name for name in listed if _is_public(name)})
 
 
-def from_files(files: Iterable[str]) -> list[str]:
-    return sorted(_outermost({module for file in files if (module := _module_path(file))}))
+def _is_public(name: str) -> bool:
+    return name.isidentifier() and not _STRAYS.fullmatch(name)
+
+
+def from_files(files: Iterable[str], is_wanted: Callable[[str], bool] = _is_public) -> list[str]:
+    return sorted(_outermost({module for file in files if (module := _module_path(file))}, is_wanted))
 
 
 def _module_path(file: str) -> tuple[str, ...] | None:
@@ -48,15 +65,11 @@ def _module_path(file: str) -> tuple[str, ...] | None:
     return (*folders, stem) if suffix == "py" or extension else None
 
 
-def _outermost(paths: set[tuple[str, ...]]) -> Iterator[str]:
-    for name in {path[0] for path in paths if _is_public(path[0])}:
+def _outermost(paths: set[tuple[str, ...]], is_wanted: Callable[[str], bool]) -> Iterator[str]:
+    for name in {path[0] for path in paths if is_wanted(path[0])}:
         inside = {path[1:] for path in paths if path[0] == name}
         if () in inside or ("__init__",) in inside:
             yield name
         else:
             # Importing a namespace package such as `orbax` runs no code, so it would prove nothing.
-            yield from (f"{name}.{child}" for child in _outermost(inside))
-
-
-def _is_public(name: str) -> bool:
-    return name.isidentifier() and not _STRAYS.fullmatch(name)
+            yield from (f"{name}.{child}" for child in _outermost(inside, is_wanted))

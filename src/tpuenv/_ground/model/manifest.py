@@ -160,6 +160,10 @@ class Manifest(Record, frozen=True, kw_only=True):
     compression: Compression = "gzip"
     packages: tuple[OwnPackage, ...] = ()
     """A lockfile has none. They are added, and their code to `files`, when the lock is put to use."""
+    left_out: dict[str, str] = {}
+    """What the target declares and the image lacks, with the reason. This too is added at use."""
+    test_patterns: dict[str, tuple[str, ...]] = {}
+    """The project's own settings for which names pytest takes for tests. This too is added at use."""
 
     @property
     def digest(self) -> str:

@@ -44,13 +44,17 @@ def spec(lock: Manifest, prefix: str = PREFIX) -> dict[str, Any]:
     It describes the whole image, so that the `-no-tpu` variant can have the very same layer.
     """
     packages = lock.wanted_versions
+    has_imports = "imports" in lock.inputs
+    # A name in `imports` that isn't installed must fail its check.
+    named = [one for one in lock.named if one in packages or (has_imports and one not in LIBTPUS)]
     return {
         "format": 1,
         "target": lock.target,
         "accelerator": lock.accelerator,
         "accelerators": msgspec.to_builtins(accelerators.table()),
         "packages": packages,
-        "named": [package for package in lock.named if package in packages],
+        "named": named,
+        "must_import": named if has_imports else [],
         "runtimes": {
             runtime.framework: {
                 "name": runtime.name,
@@ -62,14 +66,25 @@ def spec(lock: Manifest, prefix: str = PREFIX) -> dict[str, Any]:
         "libtpu_mark": f"{prefix}/{_LIBTPU_MARK}",
         "checks": lock.checks,
         "deadlines": lock.deadlines,
-        "tests": [
-            prefix + pin.destination.removeprefix(PREFIX)
-            for pin in lock.files
-            if pin.destination.startswith(f"{TESTS}/")
-            and pin.name.endswith(".py")
-            and pin.name != "conftest.py"
-        ],
+        **_tests(lock, prefix),
+        "test_patterns": lock.test_patterns,
+        "left_out": lock.left_out,
     }
+
+
+def _tests(lock: Manifest, prefix: str) -> dict[str, object]:
+    """Tells the files that `tests` names from those that lie in its folders."""
+    named: list[str] = []
+    folders: dict[str, list[str]] = {}
+    for pin in lock.files:
+        if not pin.destination.startswith(f"{TESTS}/"):
+            continue
+        path = prefix + pin.destination.removeprefix(PREFIX)
+        if inside := pin.destination.removeprefix(f"{TESTS}/").partition("/")[2]:
+            folders.setdefault(pin.url.removeprefix("./").removesuffix(f"/{inside}"), []).append(path)
+        else:
+            named.append(path)
+    return {"tests": named, "test_folders": folders}
 
 
 def libtpu_mark(pins: Iterable[Pin]) -> Iterator[Entry]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tpuenv._ground.model.manifest import CODE_LAYER, Manifest, site_packages
 from tpuenv._ground.model.target import Target
-from tpuenv._stages.lock import own_files
+from tpuenv._stages.lock import own_files, own_tests
 from tpuenv._stages.lock.own_files import LeftOut
 
 
@@ -26,6 +26,7 @@ def _as_files(target: Target, python: str) -> Iterator[Target]:
 
 def added(lock: Manifest, target: Target, root: Path) -> Manifest:
     """Adds the packages of a followed target to its lock, with their code as it is now."""
+    lock = own_tests.added(lock, target, root)
     packages = tuple(package for package in target.packages if package.code)
     if not packages:
         return lock
