@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -54,12 +55,16 @@ TREE = ["a.py", "a.log", "build/a.py", "build/keep", "deep/build", "deep/a.log",
         (".dockerignore", "*.log\nbuild", set()),
         (".dockerignore", "**/*.log", {"a.log", "deep/a.log"}),
         (".dockerignore", "**.log", {"a.log", "deep/a.log"}),
-        (".dockerignore", "src/de**/a.*\n[z-a]", {"deep/a.log", "deep/er/a.py"}),
+        (".dockerignore", "src/de**/a.*", {"deep/a.log", "deep/er/a.py"}),
         (".dockerignore", "src/[^a]*/a.py", {"build/a.py"}),
         (".dockerignore", " ./src/build \n!src/build/keep", {"build/a.py"}),
         (".dockerignore", "/src/*/build/\n.", {"deep/build"}),
         (".dockerignore", "!src/build/keep\nsrc/build", {"build/a.py", "build/keep"}),
-        (".dockerignore", "*\n!src/**/*.py", set(TREE) - {"a.py", "build/a.py", "deep/er/a.py"}),
+        (".dockerignore", "*\n!src/**/*.py", set(TREE) - {"a.py"}),
+        (".dockerignore", "*\n!**/*.py", set(TREE)),
+        (".dockerignore", "src/build\n!src/b*/keep", {"build/a.py", "build/keep"}),
+        (".dockerignore", "src/[[:upper:]].*\n/../src//[!a].py", {"A.LOG", "a.py"}),
+        ("Dockerfile.dockerignore", "src/a.py", {"a.py"}),
         (".dockerignore", "**/*.log\n!src", {"a.log", "deep/a.log"}),
         ("src/.dockerignore", "*", set()),
     ],
@@ -99,6 +104,38 @@ def test_a_repositorys_gitignore_above_the_project_counts(folder):
     assert taken(root=Path("project")) == {"a.py", "a.log"}
     Path(".git").mkdir()
     assert taken(root=Path("project")) == {"a.py"}
+
+
+def names_it(pattern, path):
+    """Says whether a pattern of Docker's matches the path, or a folder above it."""
+    if not (pattern and path):
+        return not pattern
+    if pattern[0] == "**" and pattern[1:]:
+        return any(names_it(pattern[1:], path[skipped:]) for skipped in range(len(path)))
+    return fnmatchcase(path[0], pattern[0]) and names_it(pattern[1:], path[1:])
+
+
+@given(st.lists(PATTERNS, max_size=5))
+def test_a_dockerignore_leaves_out_what_no_exception_takes_back(lines):
+    with tempfile.TemporaryDirectory() as scratch:
+        write(*TREE, root=Path(scratch))
+        write(".dockerignore", text="\n".join(lines), root=Path(scratch))
+        found = taken(".", Path(scratch))
+    for path in TREE:
+        about = [line for line in lines if names_it(line.strip("!/").split("/"), path.split("/"))]
+        is_exception = [line.startswith("!") for line in about]
+        if all(is_exception):
+            assert path in found
+        elif not is_exception[-1]:
+            assert path not in found
+
+
+@pytest.mark.parametrize("line", ["[z-a]", "src/[a", "!", "src\\keys", "src\\"])
+def test_a_line_that_docker_cant_read_is_refused(folder, line):
+    write("src/a.py")
+    write(".dockerignore", text=line)
+    with pytest.raises(InputError, match="Docker can't read either"):
+        taken()
 
 
 @pytest.mark.parametrize("name", [".gitignore", ".dockerignore"])

@@ -1,24 +1,21 @@
 """A project's `.gitignore` files and its `.dockerignore`, each read as its own program reads it."""
 
-import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec, Pattern
 
 from tpuenv._ground.util import files
+from tpuenv._stages.lock.dockerignore import Dockerignore
 
 MAX_CHARACTERS = 1 << 20
 # pathspec lets a pattern match all that lies below a folder too. With a mark at the end of both the path
 # and the pattern, it matches only the entry itself, and we say what follows for those below.
 _FOLDER, _FILE, _EITHER = "\0d", "\0f", "\0?"
-# Unlike git's, Docker's `**` crosses folders wherever it stands.
-_DOCKER_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-_DOCKER_PIECE = re.compile(r"\*\*/?|\[[^][]+\]|\\?.")
+# BuildKit reads the second in place of the first.
+_OF_DOCKER = (".dockerignore", "Dockerfile.dockerignore")
 
 
 def _lines(path: Path) -> list[str]:
@@ -48,39 +45,6 @@ def _of_git(lines: Iterable[str]) -> Iterator[str]:
         yield _marked(pattern.removesuffix("/"), _FOLDER if pattern.endswith("/") else _EITHER)
 
 
-@dataclass(frozen=True)
-class _DockerLine:
-    text: str
-    expression: re.Pattern[str]
-    leaves_out: bool
-
-
-def _of_docker(lines: Iterable[str]) -> Iterator[_DockerLine]:
-    """Each of Docker's patterns starts at the project's folder, and a last slash is idle."""
-    for line in lines:
-        text = posixpath.normpath(line.strip().removeprefix("!").strip().lstrip("/"))
-        expression = "".join(map(_as_expression, _DOCKER_PIECE.findall(text)))
-        with suppress(re.error):
-            yield _DockerLine(text, re.compile(expression), leaves_out=not line.strip().startswith("!"))
-
-
-def _as_expression(piece: str) -> str:
-    if piece in _DOCKER_WILDCARDS:
-        return _DOCKER_WILDCARDS[piece]
-    is_class = piece.startswith("[") and piece.endswith("]")
-    return piece if is_class else re.escape(piece[-1])
-
-
-def _may_match_below(pattern: str, folder: Path) -> bool:
-    steps = pattern.split("/")
-    for step, name in zip(steps, folder.parts, strict=False):
-        if "**" in step:
-            return True
-        if not fnmatchcase(name, step.replace("[^", "[!")):
-            return False
-    return len(steps) > len(folder.parts)
-
-
 class Ignores:
     """Paths are given from `root`. What only this machine ignores isn't read, as no lock may depend on it."""
 
@@ -88,9 +52,7 @@ class Ignores:
         self._root = root
         self._top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
         self._gitignores: dict[Path, list[Pattern]] = {}
-        self._decided: dict[tuple[Path, int], list[int]] = {}
-        self._docker = list(_of_docker(_lines(root / ".dockerignore")))
-        self._exceptions = [line.text for line in self._docker if not line.leaves_out]
+        self._docker = {name: Dockerignore(name, _lines(root / name)) for name in _OF_DOCKER}
 
     def why(self, path: Path, is_folder: bool, named: Path) -> str:
         """Names the file that leaves the entry out, if one does. The folders above it are already let in.
@@ -99,8 +61,9 @@ class Ignores:
         """
         if self._by_git(self._root / path, is_folder):
             return ".gitignore"
-        start = len(named.parts) if self._by_docker(named, True, 0) else 0
-        return ".dockerignore" if self._by_docker(path, is_folder, start) else ""
+        return next(
+            (name for name, one in self._docker.items() if one.leaves_out(path, is_folder, named)), ""
+        )
 
     def _by_git(self, path: Path, is_folder: bool) -> bool:
         """The last matching line of the nearest `.gitignore` that has one decides."""
@@ -114,25 +77,3 @@ class Ignores:
             if folder == self._top:
                 break
         return False
-
-    def _by_docker(self, path: Path, is_folder: bool, start: int) -> bool:
-        """The first `start` folders of the path count as let in."""
-        deciding = self._deciding(path, start)
-        if not (deciding and self._docker[deciding[-1]].leaves_out):
-            return False
-        # Unlike git, Docker can take a file back from a folder that is left out.
-        return not (is_folder and any(_may_match_below(pattern, path) for pattern in self._exceptions))
-
-    def _deciding(self, path: Path, start: int) -> list[int]:
-        """Numbers the lines that change Docker's answer for an entry, with those that did for its folder."""
-        if len(path.parts) <= start:
-            return []
-        if (path, start) not in self._decided:
-            inherited, entry = self._deciding(path.parent, start), path.as_posix()
-            is_out, numbers = False, []
-            for number, line in enumerate(self._docker):
-                if number in inherited or (line.leaves_out != is_out and line.expression.fullmatch(entry)):
-                    is_out = line.leaves_out
-                    numbers.append(number)
-            self._decided[path, start] = numbers
-        return self._decided[path, start]

@@ -1,0 +1,164 @@
+"""What a `.dockerignore` leaves out under any of Docker's builders.
+
+Docker 20 and the later releases match patterns differently, and BuildKit looks into more of the folders that
+are left out than the classic builder does. An entry goes in only if all of them would take it.
+"""
+
+import posixpath
+import re
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tpuenv.errors import InputError
+
+_PIECE = re.compile(r"\*\*/?|\\.|\[:\w+:\]|.", re.DOTALL)
+_WILDCARDS = {"*": "[^/]*", "?": "[^/]", ".": r"\.", "$": r"\$"}
+_CLASSES = {
+    "[:alnum:]": "0-9A-Za-z",
+    "[:alpha:]": "A-Za-z",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:upper:]": "A-Z",
+    "[:space:]": r"\s",
+    "[:xdigit:]": "0-9A-Fa-f",
+}
+_SPECIAL = re.compile(r"[][*?\\]")
+
+
+@dataclass(frozen=True)
+class _Line:
+    text: str
+    is_exception: bool
+    current: re.Pattern[str]
+    old: re.Pattern[str]
+    """As Docker 20 reads it."""
+
+
+def _cleaned(path: str) -> str:
+    return posixpath.normpath(re.sub("^/+", "/", path))
+
+
+def _expression(text: str, escaped: str) -> re.Pattern[str]:
+    """Docker passes the rest on to its regular expressions, so `\\d` is a digit and `[!a]` no negation."""
+    pieces, source = _PIECE.findall(text), "^"
+    for number, piece in enumerate(pieces, 1):
+        if piece.startswith("**"):
+            source += ".*" if number == len(pieces) else "(.*/)?"
+        elif piece in _CLASSES and source.count("[") > source.count("]"):
+            source += _CLASSES[piece]
+        else:
+            source += re.escape(piece) if piece in set(escaped) else _WILDCARDS.get(piece, piece)
+    with warnings.catch_warnings():
+        # Python warns that `[[` may one day mean a set within a set.
+        warnings.simplefilter("ignore", FutureWarning)
+        return re.compile(source + r"\Z", re.ASCII)
+
+
+def _current(text: str) -> re.Pattern[str]:
+    # Plain text is compared as it is. So is the end of a path with plain text after `**`, as in `**.log`.
+    if not _SPECIAL.search(text):
+        return re.compile(rf"^{re.escape(text)}\Z")
+    end = text.removeprefix("**")
+    if not (end.startswith("/") or _SPECIAL.search(end)):
+        return re.compile(rf"{re.escape(end)}\Z")
+    return _expression(text, "+()|{}")
+
+
+def _parsed(name: str, line: str) -> _Line:
+    text = line.strip()
+    mark, text = ("!", text[1:].strip()) if text.startswith("!") else ("", text)
+    text = _cleaned(mark + (text and _cleaned(text).removeprefix("/")))
+    is_exception, text = text.startswith("!"), text.removeprefix("!")
+    try:
+        if not text or re.search(r"(?<!\\)(\\\\)*\\$", text):
+            raise re.error("it is incomplete")
+        current = _current(text)
+    except (re.error, RecursionError):
+        raise InputError(
+            f"{name} has the line {line.strip()[:200]!r}, which Docker can't read either.",
+            "Mend it. Folders are separated by /, and a backslash escapes the character after it.",
+        ) from None
+    try:
+        return _Line(text, is_exception, current, _expression(text, ""))
+    except (re.error, RecursionError, OverflowError):
+        return _Line(text, is_exception, current, current)
+
+
+def _may_match_below(pattern: str, folder: Path) -> bool:
+    steps = pattern.split("/")
+    for step, name in zip(steps, folder.parts, strict=False):
+        if "**" in step:
+            return True
+        if not fnmatchcase(name, step.replace("[^", "[!")):
+            return False
+    return len(steps) > len(folder.parts)
+
+
+class Dockerignore:
+    """In its methods, the first `start` folders of a path count as let in."""
+
+    def __init__(self, name: str, lines: Iterable[str]) -> None:
+        self._lines = [_parsed(name, line) for line in lines]
+        self._exceptions = [line.text for line in self._lines if line.is_exception]
+        self._decided: dict[tuple[Path, int], list[int]] = {}
+        self._closed: dict[tuple[Path, int], bool] = {}
+
+    def leaves_out(self, path: Path, is_folder: bool, named: Path) -> bool:
+        """`named` is the folder that the target names. That is taken if it is ignored as a whole."""
+        if not self._lines:
+            return False
+        is_whole = self._is_closed(named, 0) and not any(_may_match_below(x, named) for x in self._exceptions)
+        start = len(named.parts) if is_whole else 0
+        if is_folder:
+            return self._is_closed(path, start)
+        return self._is_closed(path.parent, start) or self._is_matched(path, start)
+
+    def _is_closed(self, folder: Path, start: int) -> bool:
+        """The classic builder looks into an ignored folder only for an exception that spells out its path."""
+        if len(folder.parts) <= start:
+            return False
+        if (folder, start) not in self._closed:
+            is_spelled = any(f"{text}/".startswith(f"{folder.as_posix()}/") for text in self._exceptions)
+            is_out = not is_spelled and self._is_matched(folder, start)
+            self._closed[folder, start] = is_out or self._is_closed(folder.parent, start)
+        return self._closed[folder, start]
+
+    def _is_matched(self, path: Path, start: int) -> bool:
+        deciding = self._deciding(path, start)
+        is_out = bool(deciding and not self._lines[deciding[-1]].is_exception)
+        return is_out or self._by_last_line(path, start) or self._by_old(path, start)
+
+    def _by_last_line(self, path: Path, start: int) -> bool:
+        """BuildKit opens a file only if the last line that matches it, or any folder above it, lets it in."""
+        # Without an exception, the walk has given the same answer already.
+        if not self._exceptions:
+            return False
+        entries = ["/".join(path.parts[:depth]) for depth in range(start + 1, len(path.parts) + 1)]
+        matching = (line for line in reversed(self._lines) if any(map(line.current.search, entries)))
+        return next((not line.is_exception for line in matching), False)
+
+    def _by_old(self, path: Path, start: int) -> bool:
+        """In Docker 20 a line matches the entry, or the one folder above it that is as deep as the line."""
+        for line in reversed(self._lines):
+            depth = line.text.count("/") + 1
+            above = ["/".join(path.parts[:depth])] if start < depth < len(path.parts) else []
+            if any(map(line.old.search, [path.as_posix(), *above])):
+                return not line.is_exception
+        return False
+
+    def _deciding(self, path: Path, start: int) -> list[int]:
+        """Numbers the lines that change the later releases' answer for an entry, or did for its folder."""
+        if len(path.parts) <= start:
+            return []
+        if (path, start) not in self._decided:
+            inherited, entry = self._deciding(path.parent, start), path.as_posix()
+            is_out, numbers = False, []
+            for number, line in enumerate(self._lines):
+                if number in inherited or (line.is_exception == is_out and line.current.search(entry)):
+                    is_out = not line.is_exception
+                    numbers.append(number)
+            self._decided[path, start] = numbers
+        return self._decided[path, start]
