@@ -62,6 +62,26 @@ def test_a_failure_comes_with_its_diagnosis_and_without_its_secrets(v4, monkeypa
     assert "*** and ***" in json.dumps(report) and "shapeless" not in json.dumps(report)
 
 
+def test_what_the_users_own_test_printed_stays_out(v4):
+    said = "open(/dev/accel0): Permission denied for shapeless"
+    v4.checks, v4.status = (
+        [check("failed", name="test:mine", message=said) | {"evidence": {"output": said}}],
+        1,
+    )
+    report = sent(status=1)
+    assert report["findings"][0]["kind"] == "no-tpu-access" and "test:mine" in json.dumps(report)
+    assert "shapeless" not in json.dumps(report)
+
+
+def test_a_certificate_has_no_secret_of_the_machines_or_of_the_images(mirror, engine, monkeypatch):
+    monkeypatch.setenv("KAGGLE_KEY", "shapeless")
+    locked("six", more='allow-secrets = ["DB_PASSWORD"]\n[env]\nDB_PASSWORD = "letmein"')
+    engine.checks = [check(message=f"{TOKEN}, letmein") | {"evidence": {"output": ["it is shapeless"]}}]
+    tpuenv("certify", "t", "--output", "certificate.json")
+    stored = Path("certificate.json").read_text()
+    assert "***, ***" in stored and "it is ***" in stored
+
+
 def test_a_busy_tpu_leaves_the_checks_that_ran(v4):
     v4.status, v4.report = 3, {"busy": True}
     report = sent(status=3)

@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tpuenv._formats import written
-from tpuenv._ground.model.certificate import Certificate
+from tpuenv._ground.model.certificate import Certificate, Check
 from tpuenv._ground.model.finding import Finding
 from tpuenv._ground.util import checksums, files, ui, user_files
 from tpuenv._stages.certify import surroundings
@@ -84,7 +84,10 @@ class FieldReport:
 
     def add_result(self, found: Certificate, findings: Sequence[Finding], error: TpuenvError | None) -> None:
         # The layers' fingerprints are long, and say nothing of this machine.
-        short = replace(found, predicate=replace(found.predicate, layers=()))
+        checks = _without_own_output(found.predicate.checks)
+        short = replace(found, predicate=replace(found.predicate, layers=(), checks=checks))
+        if any(_is_own(check) and check.broke for check in checks):
+            findings = [replace(finding, evidence=()) for finding in findings]
         self._add(outcome="failed" if error else "passed", certificate=short, findings=findings)
         if error:
             self._add(error=_described(error))
@@ -95,7 +98,7 @@ class FieldReport:
         else:
             self._add(outcome="error", error=_described(error))
         if isinstance(error, NoVerdict):
-            self._add(checks=error.checks)
+            self._add(checks=_without_own_output(error.checks))
 
     def save(self) -> None:
         """A pipe can't take back what it was given, so it gets only the last report."""
@@ -112,6 +115,15 @@ class FieldReport:
 
     def _add(self, **parts: object) -> None:
         self._content |= self._scrubber.data(msgspec.to_builtins(parts))
+
+
+def _is_own(check: Check) -> bool:
+    return check.name.startswith("test:")
+
+
+def _without_own_output(checks: Sequence[Check]) -> tuple[Check, ...]:
+    """A test of the user's may print a secret that has no known shape."""
+    return tuple(replace(check, message="", evidence={}) if _is_own(check) else check for check in checks)
 
 
 def _described(error: BaseException) -> dict[str, str]:

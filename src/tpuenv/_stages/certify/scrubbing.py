@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
+from tpuenv._ground.model.certificate import Check
 from tpuenv._ground.util import credentials, logins
 
 _SHORTEST_SECRET = 4
@@ -33,8 +36,8 @@ def _secret_values(environ: Mapping[str, str]) -> Iterator[str]:
 class Scrubber:
     """Hides what has a secret's shape, and the value of each of these variables that is one."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        values = {value.strip() for value in _secret_values(environ)}
+    def __init__(self, *environs: Mapping[str, str]) -> None:
+        values = {value.strip() for environ in environs for value in _secret_values(environ)}
         # The longest goes first, since a secret may hold a shorter one.
         self._values = sorted((x for x in values if len(x) >= _SHORTEST_SECRET), key=len, reverse=True)
         self._parts = [
@@ -62,6 +65,9 @@ class Scrubber:
         if isinstance(value, list | tuple):
             return [self.data(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
+
+    def check(self, check: Check) -> Check:
+        return replace(check, message=self.text(check.message), evidence=self.data(check.evidence))
 
 
 def _line(line: str) -> str:

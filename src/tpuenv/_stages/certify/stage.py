@@ -1,8 +1,9 @@
 """The certify stage: run an image's own smoke suite, and say what that proves."""
 
 import datetime
+import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from importlib.metadata import version
@@ -28,6 +29,7 @@ from tpuenv._means.layers import plan
 from tpuenv._means.layers.extras import SMOKE
 from tpuenv._means.prefix import checking, suite, tree
 from tpuenv._stages.certify import rebuild
+from tpuenv._stages.certify.scrubbing import Scrubber
 from tpuenv.errors import InputError, OutsideError
 
 _BAD_USAGE, _BUSY = 2, 3
@@ -63,7 +65,7 @@ def certify(
         layers=tuple(map(rebuild.record, image.layers)),
     )
     blank = certificate.issue(image.name, image.digest, about)
-    return _examine(blank, partial(engine.run, image), accelerator, tpu, deadline)
+    return _examine(blank, partial(engine.run, image), accelerator, tpu, deadline, image.lock.env)
 
 
 def certify_installed(
@@ -83,7 +85,7 @@ def certify_installed(
     _, name = plan.variant(lock, no_tpu=False)
     blank = certificate.issue(name, digest, about)
     with ui.directed_to(None) if quiet else nullcontext():
-        return _examine(blank, partial(suite.run, prefix), accelerator, tpu, deadline)
+        return _examine(blank, partial(suite.run, prefix), accelerator, tpu, deadline, lock.env)
 
 
 def _about(lock: Manifest, no_tpu: bool, engine: str, engine_version: str) -> Predicate:
@@ -119,7 +121,9 @@ def certify_published(
 ) -> Certificate:
     """Certifies an image in a registry. What it holds is taken from its `earlier` certificate."""
     about = replace(earlier.predicate, engine="docker", engine_version=client.version())
-    return _examine(replace(earlier, predicate=about), partial(client.run, image), accelerator, tpu, deadline)
+    return _examine(
+        replace(earlier, predicate=about), partial(client.run, image), accelerator, tpu, deadline, {}
+    )
 
 
 def _now() -> datetime.datetime:
@@ -132,6 +136,7 @@ def _examine(
     accelerator: str | None,
     tpu: Tpu | None,
     deadline: int | None,
+    own_variables: Mapping[str, str],
 ) -> Certificate:
     row, tpu = _placement(about, accelerator, tpu)
     mode = "hardware" if tpu else "simulated"
@@ -148,7 +153,8 @@ def _examine(
             f"The smoke suite in {about.name} is too old to know {row.accelerator_type}.",
             "Build or install it again with this tpuenv.",
         )
-    checks = _checks(outcome, mode)
+    # A certificate is published, and its checks quote what the user's own code printed.
+    checks = tuple(map(Scrubber(os.environ, own_variables).check, _checks(outcome, mode)))
     _require_all_hosts(checks, row)
     result = replace(
         about.predicate,
