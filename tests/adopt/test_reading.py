@@ -27,10 +27,9 @@ def lines(wishes):
         lambda text: "\ufeffMy project's needs:\n\n" + text.replace("\n", "  \r\n").replace("Flax", "FLAX"),
     ],
 )
-def test_a_file_as_pip_reads_it(monkeypatch, saved):
-    monkeypatch.setenv("V", "1.2")
+def test_a_file_as_pip_reads_it(saved):
     Path("sub").mkdir()
-    Path("sub/base.txt").write_text("six==${V}\n-r ../requirements.txt\n-c limits.txt")
+    Path("sub/base.txt").write_text("six==1.2\n-r ../requirements.txt\n-c limits.txt")
     Path("sub/limits.txt").write_text("numpy<2")
     text = """# comment
 Flax[all]>=0.8  # why
@@ -66,7 +65,7 @@ https://download.pytorch.org/whl/cpu/torch-2.8.0%2Bcpu-cp312-cp312-manylinux_2_2
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("a==${ABSENT}", "ABSENT is not set"),
+        ("a==${ABSENT}", "ABSENT would be written into the lock"),
         ("-r absent.txt", "can't be read"),
         ("a=1", "not a requirement"),
         ("--frobnicate", "no meaning"),

@@ -227,12 +227,10 @@ def test_a_token_in_the_address_that_an_index_gives_for_a_file(mirror, tmp_path)
         f"--extra-index-url https://a.test/simple?auth={WORD}",
         f"-f https://u:pw@a.test/?auth={WORD}",
         f"a @ https://a.test/a-1-py3-none-any.whl?auth={WORD}",
-        "-i https://a.test/${INDEX_TOKEN}/simple",
-        "a @ https://a.test/${INDEX_TOKEN}/a-1-py3-none-any.whl",
     ],
 )
 def test_new_writes_and_shows_no_secret(folder, line, monkeypatch):
-    for name in ("INDEX_TOKEN", "TPUENV_A_TEST_USER", "TPUENV_A_TEST_PASSWORD"):
+    for name in ("TPUENV_A_TEST_USER", "TPUENV_A_TEST_PASSWORD"):
         monkeypatch.setenv(name, WORD)
     Path("r.txt").write_text(f"six\n{line}")
     ran = tpuenv("new", "t", "--from=jax-only", "-r", "r.txt", "--no-lock", "--json", status=(1, 2))

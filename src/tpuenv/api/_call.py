@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, TypeVar
 
-from tpuenv._ground.util import places, ui
+from tpuenv._ground.util import places, ui, variables
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
 if TYPE_CHECKING:
@@ -131,6 +131,11 @@ def calling(project: AnyPath | None, cache: AnyPath | None, log: TextIO | None) 
         call = Call(folder, cache_folder, warnings)
         try:
             yield call
+        except TpuenvError as error:
+            # A server or a program may have repeated an address, with a variable's value in it.
+            error.message, error.hint = variables.concealed(error.message), variables.concealed(error.hint)
+            error.args = (error.message,)
+            raise
         except OSError as error:
             raise _from_system(error, cache_folder) from error
         except KeyboardInterrupt:

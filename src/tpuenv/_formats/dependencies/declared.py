@@ -17,7 +17,7 @@ from packaging.specifiers import SpecifierSet
 from tpuenv._ground.model import markers
 from tpuenv._ground.model.manifest import OwnPackage
 from tpuenv._ground.model.target import parse_requirement
-from tpuenv._ground.util import logins
+from tpuenv._ground.util import logins, variables
 from tpuenv._ground.util.logins import redact
 from tpuenv.errors import InputError
 
@@ -44,6 +44,8 @@ def check_address(url: str) -> None:
         is_sound = False
     if not is_sound:
         raise InputError(f"{public(url)[:200]!r} is not a valid address.", "Check its host and its login.")
+    if re.search(r"://[^/]*:\$\{", logins.split(url)[0]):
+        raise InputError("A variable can't stand for a port alone: let one hold the host and the port.")
 
 
 def may_apply(marker: str) -> bool:
@@ -92,6 +94,7 @@ class Refusal(msgspec.Struct, frozen=True):
 
     def __post_init__(self) -> None:
         force_setattr(self, "text", public(self.text))
+        force_setattr(self, "reason", variables.concealed(self.reason))
 
     def __str__(self) -> str:
         nearest = f"Nearest: {self.instead}" if self.instead else "Nearest: leave it out."
@@ -195,9 +198,14 @@ class Dependencies:
             return url
         stem = "TPUENV_" + re.sub(r"\W", "_", urlsplit(public).hostname or "").upper()
         names = [f"{stem}_USER", f"{stem}_PASSWORD"] if ":" in login else [f"{stem}_TOKEN"]
-        os.environ.update(zip(names, map(unquote, login.split(":", 1)), strict=True))
+        spelled = dict(zip(names, login.split(":", 1), strict=True))
+        # The user's name may be a variable already.
+        values = {
+            name: unquote(text) for name, text in spelled.items() if not variables.VARIABLE.fullmatch(text)
+        }
+        os.environ.update(values)
         self.only_here = f"the login for {public} is written out"
         self.notes.append(
-            f"The login for {public} is not stored: export {' and '.join(names)} to lock or build."
+            f"The login for {public} is not stored: export {' and '.join(values)} to lock or build."
         )
-        return logins.join(public, ":".join(f"${{{name}}}" for name in names))
+        return logins.join(public, ":".join(f"${{{x}}}" if x in values else spelled[x] for x in names))

@@ -14,6 +14,7 @@ from tpuenv._formats.dependencies.declared import UNNAMED, Dependencies, Line, c
 from tpuenv._ground.model.manifest import filename
 from tpuenv._ground.model.target import MAX_REQUIREMENT, parse_requirement
 from tpuenv._ground.util import files, logins
+from tpuenv._ground.util.variables import VARIABLE
 from tpuenv.errors import InputError
 
 MAX_CHARACTERS = 8 << 20
@@ -45,6 +46,8 @@ _BY_PLACE = re.compile(
     r"(?:(?P<name>[\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*)?"
     r"(?P<place>[./]\S*|[\w+.-]+(?::/|/)\S+|\S+\.(?:whl|tar\.gz)(?:\[\S*\])?)(?P<rest>\s+;.*)?"
 )
+_ADDRESS = re.compile(r"(?:git\+(?:https?|ssh|file)|https?)://\S+")
+_BOUND_BY_VARIABLE = re.compile(r"([A-Za-z0-9]+(?:[._-][A-Za-z0-9]+)*) *[=<>~!][^;@$]*\$\{[^;@]*")
 _ARCHIVE = re.compile(r"\.(whl|zip|tar\.gz)$")
 # Joining two files leaves a BOM in the middle, and a web page or a word processor adds the others.
 _PASTED = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ", "\ufeff\u200b\x1a")
@@ -75,23 +78,26 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             pieces.clear()
 
 
-def _expanded(text: str, declared: Dependencies) -> str:
-    """Variables inside a login stay as they are, so that their values are never stored."""
+def _recorded_part(address: re.Match[str]) -> str:
+    """Gives what a lock must know of an address: its file's name or its ref, and its fragment."""
+    place, _, fragment = logins.split(address[0])[0].partition("#")
+    path = place.partition("?")[0].partition("://")[2].partition("/")[2]
+    return (path.partition("@")[2] if place.startswith("git+") else path.rpartition("/")[2]) + fragment
 
-    def value(found: re.Match[str]) -> str:
-        if not found[1]:
-            return found[0]
-        if found[1] not in os.environ:
-            raise InputError(f"The variable {found[1]} is not set: export it.")
-        declared.only_here = f"a line depends on the variable {found[1]}"
-        return os.environ[found[1]]
 
-    return re.sub(rf"://[^/\s]+@|{logins.VARIABLE.pattern}", value, text)
+def _refuse_variables(text: str) -> None:
+    """A variable's value is never read here. Only an address can keep the name until it is needed."""
+    if found := VARIABLE.search(_ADDRESS.sub(_recorded_part, text)):
+        raise InputError(
+            f"The value of the variable {found[1]} would be written into the lock. Write it out in the line: "
+            "a variable can stand only for an address's login, host, folders or query."
+        )
 
 
 def add(declared: Dependencies, origin: str, text: str, folder: Path, *, constraint: bool = False) -> None:
     """Adds one requirement, which may be only an address, or a path from `folder`."""
     plain = re.split(r"\s--(?:hash|config-settings|global-option|install-option)", text)[0].strip()
+    _refuse_variables(plain)
     if len(plain) <= MAX_REQUIREMENT and (found := _BY_PLACE.fullmatch(plain)):
         place = found["place"].removesuffix(";")
         if "://" in place and not place.startswith("file:"):
@@ -174,10 +180,12 @@ class Reader:
     def line(self, origin: str, text: str, folder: Path, constraints: bool = False) -> None:
         """Reads one requirement or option, whose paths start at `folder`. A bad one becomes a refusal."""
         try:
-            for item in _items(_expanded(text, self._declared)):
+            for item in _items(text):
                 self._item(origin, item, folder, constraints)
         except InputError as error:
-            self._declared.refuse(origin, text, error.message[0].upper() + error.message[1:])
+            unbounded = None if constraints else _BOUND_BY_VARIABLE.fullmatch(text[:MAX_REQUIREMENT])
+            reason = error.message[0].upper() + error.message[1:]
+            self._declared.refuse(origin, text, reason, unbounded[1] if unbounded else "")
 
     def _item(self, origin: str, text: str, folder: Path, constraints: bool) -> None:
         declared = self._declared
@@ -188,11 +196,12 @@ class Reader:
         if option in ("--requirement", "--constraint"):
             if "://" in value or len(self._read) >= MAX_FILES:
                 raise InputError(f"Only local files can be included, and at most {MAX_FILES}.")
+            _refuse_variables(value)
             self.read(folder / value.replace("\\", "/"), constraints or option == "--constraint")
         elif option == "--editable":
             add(declared, origin, value, folder)
         elif option in ("--find-links", "--index-url", "--extra-index-url"):
-            if not re.match("https?://", value):
+            if not (re.match("https?://", value) or VARIABLE.match(value)):
                 raise InputError("A folder of links can't be locked: name each of its wheels by its path.")
             addresses = declared.links if option == "--find-links" else declared.indexes
             addresses.append(declared.address(value))

@@ -9,6 +9,8 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._formats.dependencies import conda_environment, requirements_file
 from tpuenv._formats.dependencies.declared import UNNAMED, Dependencies, public
+from tpuenv._ground.model.target import MAX_REQUIREMENT
+from tpuenv._ground.util import credentials
 from tpuenv.errors import InputError
 
 _LEAD = r"(?:(?:sudo|env|time|-E|\w+=\S*) )*"
@@ -35,12 +37,22 @@ _NOT_FROM_DEBIAN = re.compile(r"(lib)?python[\d.]*(-.*)?|(nvidia|cuda|libcudnn|l
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
 
 
+def _may_be_secret(name: str, value: str, before: str) -> bool:
+    """`before` is the word up to the variable. In an address, a commit or a hash follows `@` or `#`."""
+    is_in_place = bool(re.search(r"://[^/]*(/[^@#]*)?\Z", before[-MAX_REQUIREMENT:]))
+    is_mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
+    is_token = is_in_place and is_mixed and re.fullmatch(r"[\w+=-]{12,}", value)
+    return bool(is_token) or credentials.in_variable(name, value[:MAX_REQUIREMENT])
+
+
 def expanded(text: str, variables: Mapping[str, str]) -> str:
-    """Puts in the variables that the file itself has set. Any other is written as `${NAME}`."""
+    """Puts in the variables that the file itself has set. Any other, and any secret, stays `${NAME}`."""
 
     def value(found: re.Match[str]) -> str:
         name = found[1] or found[3]
-        return variables.get(name) or found[2] or variables.get(name, f"${{{name}}}")
+        known = variables.get(name) or found[2] or variables.get(name)
+        is_kept = known is None or _may_be_secret(name, known, text[: found.start()])
+        return f"${{{name}}}" if is_kept else known or ""
 
     # Without a limit, each line could double a variable's length.
     return _VARIABLE.sub(value, text)[: requirements_file.MAX_CHARACTERS // 100]

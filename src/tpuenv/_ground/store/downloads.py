@@ -12,7 +12,7 @@ from tpuenv._ground.model.manifest import Deb, Pin
 from tpuenv._ground.store import room
 from tpuenv._ground.store.cache import Cache
 from tpuenv._ground.store.settings import CONDA_FORGE, DEBIAN, PYPI, PYPI_FILES, Service, Settings
-from tpuenv._ground.util import files, parallel, ui
+from tpuenv._ground.util import files, parallel, ui, variables
 from tpuenv._ground.util.logins import redact
 from tpuenv.errors import DeniedError, InputError, NotFoundError, OutsideError, UnreachableError
 
@@ -188,7 +188,7 @@ class Store:
         if local := self._local(pin):
             advance(self.add(local)[1])
             return
-        if "://" not in pin.url:
+        if "://" not in pin.url and not variables.VARIABLE.match(pin.url):
             raise InputError(
                 f"{pin.url} is missing, or has changed since the lock.", "Run `tpuenv lock` again."
             )
@@ -245,7 +245,7 @@ class Store:
                 failures.append(NotFoundError("The configured package index doesn't list it."))
             yield from ((url, settings.pypi) for url in listed if url != pin.url)
         else:
-            yield pin.url, settings.at(pin.url, pin.login)
+            yield variables.filled(pin.url), settings.at(pin.url, pin.login)
 
 
 def _not_downloaded(pin: Pin, failures: Sequence[OutsideError]) -> UnreachableError:

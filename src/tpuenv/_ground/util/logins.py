@@ -3,14 +3,12 @@
 Only that form is ever stored. The values are read from the environment when a connection is made.
 """
 
-import os
 import re
 from urllib.parse import quote
 
-from tpuenv._ground.util import credentials
-from tpuenv.errors import InputError
+from tpuenv._ground.util import credentials, variables
+from tpuenv._ground.util.variables import VARIABLE
 
-VARIABLE = re.compile(r"\$\{(\w+)\}")
 # The second form is a password with a bare slash in it. Digits and a slash after the colon are a port.
 _USERINFO = re.compile(r"(?<=://)([^/\s]+|[^/\s:@\[]+:(?!\d*/)[^\s@]{1,200})@")
 _ADDRESS = re.compile(r"(?<![\w+.-])([\w+.-]+)://\S+")
@@ -45,13 +43,13 @@ def _without_tokens(url: str) -> str:
 
 def redact(text: str) -> str:
     """Drops the login from every URL in `text`, and hides whatever else is known to be a secret."""
-    text = _USERINFO.sub("", text)
+    text = _USERINFO.sub("", variables.concealed(text))
     return credentials.hide(_ADDRESS.sub(lambda found: _without_tokens(found[0]), text))
 
 
 def holds_secret(text: str) -> bool:
     """Says whether an address in `text` has a password or a token written out, in any of its parts."""
-    for found in _ADDRESS.finditer(text):
+    for found in _ADDRESS.finditer(f"https://{text}" if VARIABLE.match(text) else text):
         url, login = split(found[0])
         # Only HTTP takes a token in place of the user's name.
         may_be_secret = ":" in login or found[1].lower().endswith(("http", "https"))
@@ -81,15 +79,9 @@ def join(url: str, login: str) -> str:
 
 
 def expanded(url: str, login: str) -> str:
-    """Gives the address with its login, in which each variable is replaced by its value."""
-
-    def value(found: re.Match[str]) -> str:
-        if found[1] not in os.environ:
-            raise InputError(f"{redact(url)} needs the variable {found[1]}, which is not set.", "Export it.")
-        return quote(os.environ[found[1]], safe="")
-
-    values = VARIABLE.sub(value, login)
+    """Gives the address with its login, and with each variable replaced by its value."""
+    values = {name: variables.value(name, redact(url)) for name in VARIABLE.findall(login)}
     # CI gives an empty value for a secret that it withholds, and some indexes then deny having any package.
-    if (names := VARIABLE.findall(login)) and not any(os.environ[name] for name in names):
-        raise InputError(f"{redact(url)} needs the variable {names[-1]}, which is empty.", "Set it.")
-    return join(url, values)
+    if values and not any(values.values()):
+        raise variables.empty(list(values)[-1], redact(url))
+    return join(variables.filled(url), VARIABLE.sub(lambda found: quote(values[found[1]], safe=""), login))

@@ -13,7 +13,7 @@ from tpuenv._ground.model.manifest import filename
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.store.index import refuse_sign_in_page
-from tpuenv._ground.util import logins, ui
+from tpuenv._ground.util import logins, ui, variables
 from tpuenv.errors import DeniedError, UnreachableError
 
 _MAKERS = re.compile(
@@ -74,10 +74,10 @@ def _by_filename(link: Link) -> Link:
 
 def _page_of_links(url: str, login: str, store: Store) -> Extra:
     try:
-        page = store.http.get(url, store.settings.at(url, login))
+        page = store.http.get(variables.filled(url), store.settings.at(url, login))
         links = RepositoryPage.from_html(page.content, page.url).links
         listed = [DistributionPackage.from_link(_by_filename(link)) for link in links]
-        refuse_sign_in_page(url, page, listed)
+        refuse_sign_in_page(variables.filled(url), page, listed)
     except UnreachableError as error:
         raise _failed(url, error) from None
     return Extra(url, login, listed)
@@ -97,7 +97,7 @@ def may_do_without(address: str, store: Store) -> bool:
     and nothing shows it to be private.
     """
     url, login = logins.split(address)
-    if login or "ssh://" in url:
+    if login or "ssh://" in url or (variables.VARIABLE.search(url) and not is_makers(url)):
         return False
     if is_makers(url):
         return True

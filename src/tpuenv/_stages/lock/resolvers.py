@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, process
+from tpuenv._ground.util import files, process, variables
 from tpuenv._stages.lock import libtpu_stubs, relay, wording
 from tpuenv._stages.lock.resolution import Resolution, Resolver, parse
 from tpuenv._stages.lock.wheels import GLIBC_MINOR, Catalogue, cutoff
@@ -98,11 +98,14 @@ def _resolver(
             # Both resolvers keep the pins that they find in the output file.
             (folder / "out.txt").write_text("".join(f"{n}=={v}\n" for n, v in prefer.items()), "utf-8")
             with _uv_settings(catalogue, without) as settings:
-                # The file may hold a login, and the cache may be shared.
-                (folder / "uv.toml").touch(0o600)
-                (folder / "uv.toml").write_text(settings, "utf-8")
+                # The settings may hold a login, so they get no file that a killed command could leave.
                 done = process.run(
-                    [*command, *_SHARED_OPTIONS], env=env, cwd=folder, timeout=timeout, check=False
+                    [*command, *_SHARED_OPTIONS],
+                    stdin=settings.encode(),
+                    env=env,
+                    cwd=folder,
+                    timeout=timeout,
+                    check=False,
                 )
             if done.returncode == 0:
                 return parse((folder / "out.txt").read_text("utf-8"))
@@ -130,7 +133,7 @@ def uv(
     command = [
         *(find_uv_bin(), "pip", "compile", "--only-binary=:all:"),
         *(f"--no-binary={name}" for name in sources),
-        "--config-file=uv.toml",
+        "--config-file=/dev/stdin",
         f"--python={python}",
         f"--python-version={platform.python}",
         f"--python-platform=x86_64-manylinux_2_{GLIBC_MINOR}",
@@ -142,6 +145,9 @@ def uv(
         command.append("--overrides=overrides.in")
     env = environment(store)
     if catalogue.extras:
+        if any(variables.VARIABLE.search(extra.url) for extra in catalogue.extras):
+            # uv's cache would keep the files' addresses, with the values in them.
+            env["UV_NO_CACHE"] = "1"
         # No proxy can reach the relay.
         direct = env.get("NO_PROXY") or env.get("no_proxy")
         env["NO_PROXY"] = env["no_proxy"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"

@@ -29,7 +29,7 @@ from tpuenv.errors import InputError
 
 MAX_SHOWN = 10
 _FOR_VARIABLE = "Set a variable when you run the image, with --env."
-_FOR_ADDRESS = "Write a login like https://${USER}:${TOKEN}@host/path, and export those variables."
+_FOR_ADDRESS = "Write a variable in its place, like https://${USER}:${TOKEN}@host/path, and export that."
 _FOR_FILE = "Name a file in .dockerignore or .gitignore, and mount it at run time."
 _FOR_PACKAGE = "Keep the file out of the package, and mount it at run time."
 

@@ -13,7 +13,7 @@ from packaging.version import Version
 from tpuenv._ground.model.manifest import Manifest, Pin, Source, Wheel, filename
 from tpuenv._ground.model.target import with_extras
 from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import logins
+from tpuenv._ground.util import logins, variables
 from tpuenv._means.sources.checkout import Repository
 from tpuenv._means.sources.from_source import Build, ensure
 from tpuenv._stages.lock.resolution import Resolver
@@ -104,7 +104,8 @@ class Sources:
             sha256, size = self._store.add(path)
         else:
             with self._store.cache.scratch() as scratch:
-                self._store.download(url, self._store.settings.at(url, login), scratch / "file")
+                service = self._store.settings.at(url, login)
+                self._store.download(variables.filled(url), service, scratch / "file")
                 sha256, size = self._store.add(scratch / "file")
         if expected and expected != sha256:
             raise FaultError(

@@ -22,7 +22,7 @@ from tpuenv._ground.model import markers
 from tpuenv._ground.model.manifest import Pin, Wheel, site_packages
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.store.settings import PYPI_FILES
-from tpuenv._ground.util import logins
+from tpuenv._ground.util import logins, variables
 from tpuenv._stages.lock.extra_indexes import Extra, place
 from tpuenv._stages.lock.libtpu_files import LibtpuFiles, is_stand_in
 from tpuenv._stages.lock.origins import Origins
@@ -215,7 +215,9 @@ class Catalogue:
         if is_stand_in(file):
             return _unpinned(version)
         extra = self._index_with(package, file)
-        url = logins.split(file.url)[0] if extra else _public_url(package, file)
+        url = (
+            variables.as_stored(logins.split(file.url)[0], extra.url) if extra else _public_url(package, file)
+        )
         login = extra.login_for(url) if extra else ""
         sha256, size = file.digests.get("sha256"), file.size
         if sha256 is None or size is None:

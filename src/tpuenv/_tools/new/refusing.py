@@ -1,20 +1,18 @@
 """The ways in which `new` refuses a project. None of them takes more than a screen."""
 
-import os
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from tpuenv._formats.dependencies import listing
 from tpuenv._formats.dependencies.declared import Line, Refusal, public
 from tpuenv._ground.model.target import Target
-from tpuenv._ground.util import credentials, logins, ui
+from tpuenv._ground.util import logins, ui, variables
 from tpuenv._stages.lock import wording
 from tpuenv._stages.lock.steer import FORCE_HINT
 from tpuenv.errors import FaultError, InputError, ResolutionError
 
 MAX_SHOWN = 4
 _MAX_ACCOUNT = 8
-_SHORTEST_TOKEN = 8
 
 
 class Refused(FaultError):
@@ -37,18 +35,17 @@ class Unresolved(ResolutionError):
 
 
 def refuse_secrets(made: Target) -> None:
-    """Refuses an address with a token outside its login, where no variable can stand for it."""
-    # A requirements file may have had `${TOKEN}` anywhere in an address, and that is now its value.
-    values = [value for name, value in os.environ.items() if credentials.is_named_as_secret(name, value)]
+    """Refuses an address with a token written out in it, or with a variable that has no value."""
     inherited = made.parent.addresses if made.parent else []
-    for address in made.addresses:
+    for address in (address for address in made.addresses if address not in inherited):
         url = logins.split(address)[0]
-        has_value = any(value in url for value in values if len(value) >= _SHORTEST_TOKEN)
-        if address not in inherited and (has_value or logins.holds_secret(address)):
+        if logins.holds_secret(address):
             raise InputError(
                 f"An address on {urlsplit(url).hostname} holds a credential, which would reach the target.",
-                "Write it like https://${USER}:${TOKEN}@host/path, and export those variables.",
+                "Write a variable like ${TOKEN} in its place, and export that.",
             )
+        # Later, this would pass for an address that is gone, for which the index's package may stand in.
+        variables.filled(url)
 
 
 def unresolved(error: ResolutionError, lines: Sequence[Line], nearest: bool) -> Unresolved:
