@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from tpuenv._formats.packages import conda
 from tpuenv._ground.model import machine, shipped
 from tpuenv._ground.util import places
+from tpuenv._means.layers.variants import Variant
 from tpuenv._means.prefix import place, suite
 from tpuenv._stages.install import stage as install
 
@@ -107,6 +108,7 @@ def test_the_chip_chooses_and_warns_and_so_does_a_kernel_that_holds_it(folder, m
     tpu = machine.detect(record(folder / "root", "v5litepod-8"))
     monkeypatch.setattr(machine, "detect", lambda: tpu)
     monkeypatch.setattr(machine.Tpu, "holders", lambda _: {os.getppid(): "python"})
+    monkeypatch.setattr(install, "variant", lambda *_, **__: Variant(no_tpu=False))
     monkeypatch.setattr(install, "lay_down", lambda lock, *_, **__: lock.target)
     monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
     ran = tpuenv("install", "--prefix", "env", "--json")

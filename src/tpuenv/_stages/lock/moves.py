@@ -21,7 +21,7 @@ def _notes(before: Iterable[Wheel], after: Sequence[Wheel], origins: Origins) ->
     earlier = {wheel.name: wheel for wheel in before if not wheel.member}
     for wheel in after:
         old = earlier.get(wheel.name)
-        if old is None or wheel.asked or not wheel.sha256 or old.download.sha256 == wheel.download.sha256:
+        if old is None or wheel.asked or old.download.sha256 == wheel.download.sha256:
             continue
         if _source(old) != _source(wheel) and (_source(old) or is_from_main(wheel.download)):
             yield f"{wheel.name} now comes from {_source(wheel)}, and came from {_source(old) or old.url}"

@@ -76,6 +76,8 @@ def _differences(lock: Manifest) -> Iterator[str]:
             yield f"{subject}, at {place}. It is on no index, so not listed here: {runtime.url} ({state})"
         elif not runtime.sha256:
             yield f"{subject}, at {place}. The index refused it, so it has no hash and is not listed here."
+        elif place.startswith("torch_xla/") and lock.unpinned:
+            yield f"{subject}, at {place}. pip can install only one libtpu, so it is not listed here."
         elif place.startswith("torch_xla/"):
             yield f"{subject}, at {place}. pip can install only one libtpu, and the one below is jax's."
     for wheel in lock.wheels:

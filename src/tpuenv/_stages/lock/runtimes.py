@@ -21,7 +21,7 @@ from tpuenv._ground.model.manifest import (
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
 from tpuenv._stages.lock import libtpu_files
-from tpuenv._stages.lock.wheels import Catalogue
+from tpuenv._stages.lock.wheels import UNPINNED, Catalogue
 from tpuenv.errors import ResolutionError, UnreachableError
 
 BUCKETS = "https://storage.googleapis.com"
@@ -79,7 +79,7 @@ def choose(
             version=str(version),
             url=pin.url if pin else nightly_url(version),
             path=f"{site}/torch_xla/lib/libtpu.so" if is_own_copy else f"{site}/{LIBRARY}",
-            sha256=pin.sha256 if pin and pin.sha256 else None,
+            sha256=_hash(pin),
         )
         # The resolver knows neither of a second copy nor of a nightly, so their wheels are added here.
         if pin and (is_own_copy or (is_first and name == "libtpu-nightly")):
@@ -93,10 +93,14 @@ def choose(
             version=installed_pin.version,
             url=installed_pin.url,
             path=f"{site}/{LIBRARY}",
-            sha256=installed_pin.sha256 or None,
+            sha256=_hash(installed_pin),
         )
         chosen.append(other)
     return tuple(chosen), extra
+
+
+def _hash(pin: Wheel | None) -> str | None:
+    return pin.sha256 if pin and pin.sha256 != UNPINNED else None
 
 
 def _version(

@@ -40,7 +40,7 @@ from tpuenv._stages.lock.resolution import Resolution, Resolver, parse
 from tpuenv._stages.lock.sdists import uv_with_sdists
 from tpuenv._stages.lock.sources import Sources
 from tpuenv._stages.lock.steer import Contradiction, Steering
-from tpuenv._stages.lock.wheels import Catalogue, Platform
+from tpuenv._stages.lock.wheels import Catalogue, Platform, pinned
 from tpuenv.errors import FaultError, InputError
 
 
@@ -125,7 +125,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     listed = parallel.each(
         lambda name: sources.pin(name, resolution.versions[name], keep), resolution.via, WORKERS
     )
-    _check_sources(project, target, start, listed, options)
+    _check_sources(project, target, start, pinned(listed), options)
     from_extras = {wheel.name for wheel in listed if wheel.download.index}
     conda_pins = _with_torch(start.channel, target, from_index, from_extras, earlier, options)
     provided = {pin.provides for pin in conda_pins if pin.provides}
@@ -138,11 +138,11 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     wheels = runtimes.keep_apart([*(wheel for wheel in listed if wheel.name in installed), *extra], libtpus)
     # An unpinned libtpu has its place among the layers, so that pinning it later moves no other wheel.
     wheels = layers.assign(wheels, target.name, start.parent.manifest.wheels if start.parent else ())
-    pinned = [wheel for wheel in listed if wheel.sha256]
+    listed, extra = list(pinned(listed)), list(pinned(extra))
 
     secrecy.check_wheels([*listed, *extra], target, store)
     body = requirements.body(
-        pinned, {wheel.name: catalogue.hashes(wheel) for wheel in pinned}, resolution.via
+        listed, {wheel.name: catalogue.hashes(wheel) for wheel in listed}, resolution.via
     )
     if absent := sorted(set(target.imports or ()) - resolution.versions.keys() - own_packages):
         raise InputError(f"`imports` names {absent[0]}, which is not installed.", "Name it as pip does.")
@@ -153,7 +153,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
         forced=tuple(forced),
         runtimes=libtpus,
         conda=conda_pins,
-        wheels=tuple(wheel for wheel in wheels if wheel.sha256),
+        wheels=pinned(wheels),
     )
     # A target with no date is locked as of today, and a new day alone is no reason to change its lock.
     previous = start.previous

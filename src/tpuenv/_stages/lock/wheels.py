@@ -30,6 +30,8 @@ from tpuenv.errors import DeniedError, ResolutionError
 
 GLIBC_MINOR = 36
 """Debian 12's."""
+UNPINNED = "unpinned"
+"""Stands for the hash of a libtpu that the index refuses, while a lock is made. No lock holds it."""
 _PYPI_FOLDERS = re.compile(r"/([0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60})/[^/]+\Z")
 """PyPI files a package under its BLAKE2 hash, and most mirrors keep that path."""
 _LEGACY = {17: "manylinux2014_x86_64", 12: "manylinux2010_x86_64", 5: "manylinux1_x86_64"}
@@ -191,7 +193,7 @@ class Catalogue:
     def pin(self, package: str, version: Version, keep: frozenset[str] = frozenset()) -> Wheel:
         """Pins the release's best wheel, or the one whose hash is in `keep`.
 
-        A libtpu that the index refuses has an empty `sha256`.
+        A libtpu that the index refuses has `UNPINNED` as its `sha256`.
         """
         self.look_up(package, SpecifierSet(f"=={version}"))
         found = self.wheels(package).get(version)
@@ -253,9 +255,13 @@ class Catalogue:
         return sorted({pin.sha256, *(file.digests["sha256"] for file in found if "sha256" in file.digests)})
 
 
+def pinned(wheels: Iterable[Wheel]) -> tuple[Wheel, ...]:
+    return tuple(wheel for wheel in wheels if wheel.sha256 != UNPINNED)
+
+
 def _unpinned(version: Version) -> Pin:
     page = f"https://pypi.org/project/{LIBTPU}/{version}/"
-    return Pin(name=LIBTPU, version=str(version), url=page, sha256="", size=0, destination="")
+    return Pin(name=LIBTPU, version=str(version), url=page, sha256=UNPINNED, size=0, destination="")
 
 
 def _public_url(package: str, file: DistributionPackage) -> str:

@@ -20,6 +20,7 @@ from tpuenv._stages.lock import following, runtimes
 from tpuenv._stages.lock import stage as locking
 from tpuenv._stages.lock.stage import Options
 from tpuenv._stages.lock.steer import ALWAYS
+from tpuenv._stages.lock.wheels import pinned
 from tpuenv._tools.compare import sides
 from tpuenv.errors import FaultError, InputError
 
@@ -131,5 +132,4 @@ def of_list(
             present, list(wheels.values()), shared=True, catalogue=catalogue, earlier=()
         )
     named = tuple(name for name in (*STACK, "flax", "optax") if name in wheels and name not in LIBTPUS)
-    pinned = tuple(wheel for wheel in wheels.values() if wheel.sha256)
-    return msgspec.structs.replace(start.base, wheels=pinned, runtimes=libtpus, named=named)
+    return msgspec.structs.replace(start.base, wheels=pinned(wheels.values()), runtimes=libtpus, named=named)

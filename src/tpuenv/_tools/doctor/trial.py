@@ -15,7 +15,7 @@ from tpuenv._ground.model.finding import Finding
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import process, ui
 from tpuenv._stages.lock import libtpu_stubs, resolvers, wording
-from tpuenv._stages.lock.wheels import Catalogue, Platform
+from tpuenv._stages.lock.wheels import Catalogue, Platform, pinned
 from tpuenv._tools.doctor import live
 from tpuenv._tools.doctor.diagnosis import diagnose
 from tpuenv._tools.doctor.interpreter import Interpreter
@@ -87,8 +87,8 @@ def _in_place_of_libtpu(arguments: Sequence[str], python: Interpreter, store: St
         return []
     catalogue = Catalogue(store, Platform(python.version, datetime.date.today()))
     catalogue.origins.libtpu.ask_index()
-    known = catalogue.pinnable(LIBTPU)
-    if known and (newest := catalogue.pin(LIBTPU, max(known))).sha256 and not store.is_refused(newest):
+    newest = pinned(catalogue.pin(LIBTPU, version) for version in sorted(catalogue.pinnable(LIBTPU))[-1:])
+    if newest and not store.is_refused(newest[0]):
         return []
     return [f"--index={libtpu_stubs.index(catalogue).as_uri()}"]
 
