@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from fixtures import packages
+from fixtures import backend, packages
 from fixtures.world import SITE, image_files, locked, read_lock, tpuenv
 
 PYPROJECT = '[project]\nname = "app"\nversion = "1.0"\ndependencies = {}\nscripts.go = "app:main"\n'
 
 
 def depend_on(*requirements):
-    Path("pyproject.toml").write_text(PYPROJECT.format(list(requirements)))
+    Path("pyproject.toml").write_text(backend.SYSTEM + PYPROJECT.format(list(requirements)))
 
 
 def code(text):
@@ -24,6 +24,7 @@ def code(text):
 @pytest.fixture(autouse=True)
 def _project(mirror):
     locked("jax[tpu]==0.6.2", "jaxlib==0.6.2", "six<2", name="base", as_of="2025-07-01")
+    backend.publish(mirror.root)
     depend_on("flax")
     code("N = 1")
 

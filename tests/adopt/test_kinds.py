@@ -206,10 +206,7 @@ def test_no_source_of_uvs_becomes_a_bare_name_on_the_index():
     found = read(WORKSPACE)
     tool = "tool @ git+ssh://git@x.test/tool@v1"
     assert applying(found.lines) == [tool, "torch", "inner", tool, "six"]
-    assert [(x.name, x.version, x.code) for x in found.packages] == [
-        ("app", "0", ()),
-        ("core", "2.1", ("libs/c/src/core",)),
-    ]
+    assert [(x.name, x.code) for x in found.packages] == [("app", ()), ("core", ("libs/c",))]
     assert (found.package_indexes, found.indexes) == ({"inner": "https://corp.test/simple"}, [])
     assert (found.overrides, found.not_carried) == (
         ["numpy<2"],
@@ -222,29 +219,23 @@ def test_no_source_of_uvs_becomes_a_bare_name_on_the_index():
 
 
 @pytest.mark.parametrize(
-    ("settings", "files", "code"),
+    ("settings", "files", "is_built"),
     [
-        ("", ["My_App/__init__.py", "tests/__init__.py", "other/__init__.py"], ["My_App"]),
-        ("", ["src/my_app/a.py", "src/helper.py", "src/my_app.egg-info/x"], ["src/helper.py", "src/my_app"]),
-        ("", ["model/__init__.py", "tests/__init__.py", "train.py"], ["model"]),
-        ("", ["my_app.py"], ["my_app.py"]),
-        ("", ["main.py"], []),
-        ('[tool.hatch.build.targets.wheel]\npackages = ["lib/x"]', ["lib/x/a.py", "my_app/a.py"], ["lib/x"]),
-        ('[tool.setuptools.packages.find]\ninclude = ["ns.tpu*"]', ["ns/tpu/a.py", "b/__init__.py"], ["ns"]),
-        ('[tool.setuptools.packages.find]\nwhere = ["python"]', ["python/x/a.py"], ["python/x"]),
-        ('[tool.poetry]\npackages = [{ include = "x", from = "lib" }]', ["lib/x/a.py"], ["lib/x"]),
+        ("", ["My_App/a.py", "tests/__init__.py"], True),
+        ("", ["src/helper.py"], True),
+        ("", ["model/__init__.py", "train.py"], True),
+        ("", ["my_app.py"], True),
+        ("", ["main.py", "tests/__init__.py"], False),
+        ('[tool.setuptools]\npackage-dir = { x = "lib" }', ["lib/a.py"], True),
+        ('[build-system]\nrequires = ["hatchling"]', [], True),
+        ('[build-system]\nbuild-backend = "poetry.core.masonry.api"', ["main.py"], False),
+        ('[tool.poetry]\npackages = [{ include = "x", from = "lib" }]', ["lib/x/a.py"], True),
     ],
 )
-def test_the_packages_code_is_found(settings, files, code):
+def test_a_folder_of_scripts_is_no_package_to_build(settings, files, is_built):
     text = f'[project]\nname = "my-app"\ndependencies = ["six"]\n{settings}'
     (package,) = read({"pyproject.toml": text} | dict.fromkeys(files, "")).packages
-    assert list(package.code) == code
-
-
-def test_only_plain_entry_points_are_written_anywhere():
-    scripts = '{ ok = "a.b:main [x]", "../up" = "a:b", code = "a:b\\nimport os", module = "a" }'
-    text = f'[project]\nname = "a"\ndependencies = ["six"]\nscripts = {scripts}'
-    assert read({"pyproject.toml": text}).packages[0].entry_points == {"console_scripts": {"ok": "a.b:main"}}
+    assert package.code == (".",) * is_built
 
 
 SETUP = """
@@ -265,7 +256,7 @@ def test_a_setup_py_is_read_and_not_run(saved):
     files = {"setup.py": SETUP, "pyproject.toml": "[tool.black]", "app/__init__.py": ""}
     found = read(files, ".", ["tpu"], saved)
     assert applying(found.lines) == ["flax>=0.8", "optax", "six", "pytest", "jax[tpu]"]
-    assert found.packages[0].entry_points == {"console_scripts": {"go": "app:go"}}
+    assert [(package.name, package.code) for package in found.packages] == [("app", (".",))]
     assert not found.suits("3.10") and not Path("ran").exists()
 
 

@@ -14,8 +14,12 @@ from tpuenv._ground.util import files
 from tpuenv.errors import InputError
 
 
+def can_run() -> bool:
+    return sys.platform == "linux" and platform.machine() == "x86_64"
+
+
 def require_linux(job: str) -> None:
-    if sys.platform != "linux" or platform.machine() != "x86_64":
+    if not can_run():
         raise InputError(
             f"{job} runs the target's interpreter, which needs Linux on x86-64.",
             "Lock here, and do this on the TPU VM or in CI. docs/installing.md shows both.",

@@ -1,4 +1,4 @@
-"""A project that setuptools builds from `setup.py` and `setup.cfg`. The script is read, and never run."""
+"""A project that setuptools builds from `setup.py` and `setup.cfg`. The script is only read here."""
 
 import ast
 import configparser
@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._formats.dependencies import own_package, requirements_file
 from tpuenv._formats.dependencies.declared import Dependencies, shaped
+from tpuenv._ground.util import files
 from tpuenv.errors import InputError
 
 _MAX_ITEMS = 100_000
@@ -112,11 +113,7 @@ def _of_settings(path: Path) -> dict[str, Any]:
         ) from None
     sections = {name: dict(parser[name]) for name in parser.sections()}
     found: dict[str, Any] = sections.get("metadata", {}) | sections.get("options", {})
-    # setuptools looks for packages here, and so do we.
-    found.pop("packages", None)
-    found.pop("package_dir", None)
-    for key in ("extras_require", "entry_points"):
-        found[key] = sections.get(f"options.{key}", {})
+    found["extras_require"] = sections.get("options.extras_require", {})
     return found
 
 
@@ -138,10 +135,6 @@ def read(folder: Path, extras: Sequence[str], declared: Dependencies) -> None:
                 str(path), line.replace("file:", "-r ", 1) if line.startswith("file:") else line, folder
             )
         declared.requires_python = declared.requires_python or given.get("python_requires") or ""
-        if given.get("ext_modules", ()) != ():
-            declared.not_carried.append(
-                f"{path}: what its build compiles. Name a built wheel by its path instead"
-            )
         _add_package(path, given, declared)
 
 
@@ -157,7 +150,7 @@ def _requirements(
         ]
         if not named:
             raise InputError(
-                f"{path} computes its requirements, and tpuenv runs no setup.py.", "Give a requirements file."
+                f"{path} computes its requirements, which can't be read from it.", "Give a requirements file."
             )
         lines = [f"-r {min(named, key=len)}"]
         declared.notes.append(
@@ -174,16 +167,9 @@ def _requirements(
 
 
 def _add_package(path: Path, given: dict[str, Any], declared: Dependencies) -> None:
-    if not given.get("name"):
+    settings = path.with_name("pyproject.toml")
+    about = files.read_toml(settings, files.CHUNK).get("project", {}) if settings.is_file() else {}
+    if not (name := about.get("name") or given.get("name")):
         declared.not_carried.append(f"{path}: the package itself, since its name can't be read")
         return
-    root = path.parent / (given.get("package_dir") or {}).get("", "")
-    code = own_package.by_name(
-        [root], _listed(given.get("packages") or []) + _listed(given.get("py_modules") or [])
-    )
-    points: dict[str, dict[str, str]] = {}
-    if isinstance(given.get("entry_points"), dict):
-        for group, lines in given["entry_points"].items():
-            pairs = (line.partition("=") for line in _listed(lines))
-            points[group] = {name.strip(): value.strip() for name, _, value in pairs}
-    own_package.add(declared, path, given["name"], str(given.get("version") or ""), code, points)
+    own_package.add(declared, path, name)

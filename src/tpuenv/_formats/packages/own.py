@@ -1,66 +1,60 @@
-"""What an installer would write for a package of the user's project, beside its code."""
+"""A wheel of the user's project as an editable install, whose files stay in the project."""
 
 import csv
 import io
 import json
 import posixpath
-from collections.abc import Iterator, Sequence
-from importlib.metadata import EntryPoint
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tpuenv._formats.entries import Entry, file
-from tpuenv._formats.packages import wheel
-from tpuenv._ground.model.manifest import PREFIX, File, OwnPackage
+from tpuenv._formats.entries import Entry, file, symlink
+from tpuenv._ground.model.manifest import OwnPackage
 
 
-def _stem(package: OwnPackage) -> str:
-    return f"{package.name.replace('-', '_')}-{package.version}"
+def places(package: OwnPackage) -> dict[str, str]:
+    """Gives the project's path of each top-level module and each package. A bare namespace has none."""
+    found: dict[str, str] = {}
+    for member, source in package.sources.items():
+        *folders, name = member.split("/")
+        if not folders:
+            found[name.removesuffix(".py")] = source
+            continue
+        found[".".join(folders)] = posixpath.dirname(source) or "."
+        for depth in range(1, len(folders)):
+            found.setdefault(".".join(folders[:depth]), "")
+    return found
 
 
-def copied(package: OwnPackage, site: str, code: Sequence[File]) -> Iterator[Entry]:
-    """Describes a package whose files, among `code`, are copied into `site`."""
-    tops = [f"{site}/{posixpath.basename(path)}/" for path in package.code]
-    own = [pin.destination for pin in code if f"{pin.destination}/".startswith(tuple(tops))]
-    return _described(package, site, [], own)
+def editable(
+    package: OwnPackage, installed: Iterable[Entry], members: Iterable[str], site: str, project: Path
+) -> Iterator[Entry]:
+    """Leaves those files out of the `installed` wheel that Python is to take from the folder `project`."""
+    made = [member for member in members if member not in package.sources and not member.endswith(".py")]
+    # Code looks for its data beside itself, so a package with generated data is linked in file by file.
+    linked = {member.partition("/")[0] for member in made}
+    left = {member for member in package.sources if member.partition("/")[0] not in linked}
+    for entry in installed:
+        member = entry.path.removeprefix(f"{site}/")
+        if member.endswith(".dist-info/RECORD") and member.count("/") == 1:
+            more = list(_description(package, site, posixpath.dirname(entry.path), project))
+            rows = [row for row in csv.reader(entry.read().decode().splitlines()) if row[0] not in left]
+            rows = [[row[0], "", ""] if row[0] in package.sources else row for row in rows]
+            rows += [[one.path.removeprefix(f"{site}/"), "", ""] for one in more]
+            table = io.StringIO()
+            csv.writer(table, lineterminator="\n").writerows(rows)
+            yield from (*more, file(entry.path, table.getvalue()))
+        elif member not in package.sources:
+            yield entry
+        elif member not in left:
+            yield symlink(entry.path, str(project / package.sources[member]))
 
 
-def editable(package: OwnPackage, site: str, project: Path) -> Iterator[Entry]:
-    """Describes a package that Python imports from the folder `project`."""
-    roots = list(dict.fromkeys(str((project / path).parent) for path in package.code))
-    origin = {"url": project.as_uri(), "dir_info": {"editable": True}}
-    # A line of code holds any path, where a line with the path itself would be read in the locale's encoding.
-    search = file(f"{site}/__editable__.{_stem(package)}.pth", f"import sys; sys.path.extend({roots!a})\n")
-    return _described(
-        package,
-        site,
-        [search, file(f"{site}/{_stem(package)}.dist-info/direct_url.json", json.dumps(origin))],
-        [],
-    )
-
-
-def _described(package: OwnPackage, site: str, more: list[Entry], code: list[str]) -> Iterator[Entry]:
-    info = f"{site}/{_stem(package)}.dist-info"
-    modules = [posixpath.basename(path).removesuffix(".py") for path in package.code]
-    sections = [
-        f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in points.items())
-        for group, points in package.entry_points.items()
-    ]
-    entries = [
-        *more,
-        file(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {package.name}\nVersion: {package.version}\n"
-        ),
-        file(f"{info}/INSTALLER", "tpuenv\n"),
-        file(f"{info}/top_level.txt", "".join(f"{module}\n" for module in modules)),
-        file(f"{info}/entry_points.txt", "\n".join(sections)),
-    ]
-    for name, value in package.entry_points.get("console_scripts", {}).items():
-        launcher = wheel.launcher(EntryPoint(name, value, "console_scripts"), PREFIX)
-        entries.append(file(f"{PREFIX}/bin/{name}", launcher, 0o755))
-    paths = [*code, *(entry.path for entry in entries), f"{info}/RECORD"]
-    table = io.StringIO()
-    csv.writer(table, lineterminator="\n").writerows(
-        (posixpath.relpath(path, site), "", "") for path in paths
-    )
-    yield from entries
-    yield file(f"{info}/RECORD", table.getvalue())
+def _description(package: OwnPackage, site: str, info: str, project: Path) -> Iterator[Entry]:
+    found = {name: path and str(project / path) for name, path in places(package).items()}
+    stem = posixpath.basename(info).removesuffix(".dist-info")
+    # A .pth file is read in the locale's encoding, so the line is ASCII.
+    yield file(f"{site}/__editable__.{stem}.pth", f"import tpuenv_editable; tpuenv_editable.add({found!a})\n")
+    origin = {"url": (project / package.folder).as_uri(), "dir_info": {"editable": True}}
+    yield file(f"{info}/direct_url.json", json.dumps(origin))
+    in_project = {member: str(project / source) for member, source in package.sources.items()}
+    yield file(f"{info}/tpuenv-editable.json", json.dumps({"files": in_project}))

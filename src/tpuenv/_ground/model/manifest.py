@@ -126,13 +126,33 @@ class Runtime(Record, frozen=True, kw_only=True):
 
 
 class OwnPackage(Record, frozen=True, kw_only=True):
-    """A package of the user's project. It is installed from its folder, with no build."""
+    """A package of the user's project. Until it is built, only its name and its folder are known."""
 
     name: Name
     version: str
     code: tuple[str, ...]
-    """The project's path of each folder or file that is imported by its own name, like `src/model`."""
+    """The project's folder that it is built in, if it is. With no `wheel`, a prefix lists its code here."""
     entry_points: dict[str, dict[str, str]] = {}
+    """Only the lock of a prefix whose package has no `wheel` holds these."""
+    wheel: Wheel | None = None
+    sources: dict[str, str] = {}
+    """Each path in the wheel that has a file of the project behind it, with that file."""
+    scripts: str = ""
+    """A hash of the wheel's entry points."""
+    is_editable: bool = False
+
+    @property
+    def folder(self) -> str:
+        return self.code[0]
+
+
+class BuildTools(Record, frozen=True, kw_only=True):
+    """What one of the project's own packages is built with."""
+
+    package: Name
+    asked: tuple[str, ...]
+    """The requirements in its `[build-system]`."""
+    wheels: tuple[Wheel, ...]
 
 
 class Manifest(Record, frozen=True, kw_only=True):
@@ -158,8 +178,9 @@ class Manifest(Record, frozen=True, kw_only=True):
     files: tuple[File, ...] = ()
     without: tuple[str, ...] = ()
     compression: Compression = "gzip"
+    build_tools: tuple[BuildTools, ...] = ()
     packages: tuple[OwnPackage, ...] = ()
-    """A lockfile has none. They are added, and their code to `files`, when the lock is put to use."""
+    """A lockfile has none. They are built and added when the lock is put to use."""
     left_out: dict[str, str] = {}
     """What the target declares and the image lacks, with the reason. This too is added at use."""
     test_patterns: dict[str, tuple[str, ...]] = {}
@@ -189,9 +210,8 @@ class Manifest(Record, frozen=True, kw_only=True):
         return dict(sorted((installed | self.versions).items()))
 
     @property
-    def code(self) -> tuple[File, ...]:
-        """The files of the project's own packages."""
-        return tuple(pin for pin in self.files if pin.layer == CODE_LAYER)
+    def own_wheels(self) -> tuple[Wheel, ...]:
+        return tuple(package.wheel for package in self.packages if package.wheel)
 
     @property
     def unpinned(self) -> tuple[Runtime, ...]:

@@ -20,6 +20,7 @@ AREAS = {
     "trees": "unpacked layers, packages and interpreters",
     "twins": "which tree last held each package",
     "verdicts": "which of your files hold secrets",
+    "projects": "which files gave which wheel of your own",
     "compiled": "the programs that rehearsals compiled",
     "trials": "the results of unfinished bisections",
     "refusals": "which libtpus the index refused, for --offline",

@@ -43,7 +43,9 @@ def spec(lock: Manifest, prefix: str = PREFIX) -> dict[str, Any]:
 
     It describes the whole image, so that the `-no-tpu` variant can have the very same layer.
     """
-    packages = lock.wanted_versions
+    own = [package.name for package in lock.packages]
+    # A version from git changes with each commit, which must rebuild only the layer above this one.
+    packages = lock.wanted_versions | dict.fromkeys(own, "")
     has_imports = "imports" in lock.inputs
     # A name in `imports` that isn't installed must fail its check.
     named = [one for one in lock.named if one in packages or (has_imports and one not in LIBTPUS)]
@@ -54,6 +56,7 @@ def spec(lock: Manifest, prefix: str = PREFIX) -> dict[str, Any]:
         "accelerators": msgspec.to_builtins(accelerators.table()),
         "packages": packages,
         "named": named,
+        "own": own,
         "must_import": named if has_imports else [],
         "runtimes": {
             runtime.framework: {

@@ -15,7 +15,6 @@ from zlib_ng import zlib_ng
 from tpuenv._formats.entries import Entry
 from tpuenv._formats.oci.image import NO_TPU
 from tpuenv._formats.packages import conda, wheel
-from tpuenv._formats.packages import own as own_packages
 from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model.manifest import (
     CODE_LAYER,
@@ -26,7 +25,6 @@ from tpuenv._ground.model.manifest import (
     Manifest,
     Pin,
     Wheel,
-    site_packages,
 )
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files
@@ -112,20 +110,20 @@ def steps(lock: Manifest, store: Store, rebuild: bool = False) -> list[Step]:
     found = list(_os_steps(lock, store))
     for layer, pins in [*_groups(lock.conda, first="python"), *_groups(lock.wheels)]:
         found.append(Step(layer, pins, [*pins, *compiler.pins], partial(_packages, pins, compiler, store)))
-    if own_files := [pin for pin in lock.files if pin.layer != CODE_LAYER]:
-        found.append(Step("files", own_files, own_files, partial(file_entries, own_files, store)))
+    if lock.files:
+        found.append(Step("files", lock.files, lock.files, partial(file_entries, lock.files, store)))
     own = list(extras.entries(lock))
     contents = [(entry.path, entry.link, entry.read()) for entry in own]
     found.append(Step("tpuenv", pins=(), needs=(), entries=lambda: own, inputs=contents))
-    if lock.packages:
-        found.append(Step(CODE_LAYER, lock.code, lock.code, partial(_project, lock, store), lock.packages))
+    if wheels := lock.own_wheels:
+        found.append(Step(CODE_LAYER, wheels, wheels, partial(_project, wheels, store)))
     return [dataclasses.replace(step, compression=lock.compression) for step in found]
 
 
-def _project(lock: Manifest, store: Store) -> Iterator[Entry]:
-    yield from file_entries(lock.code, store)
-    for package in lock.packages:
-        yield from own_packages.copied(package, site_packages(lock.python), lock.code)
+def _project(wheels: Sequence[Wheel], store: Store) -> Iterator[Entry]:
+    """These get no bytecode, since each edit would wait for it."""
+    for pin in wheels:
+        yield from package_entries(pin, store)
 
 
 def _groups(pins: Sequence[Pin], first: str = "") -> list[tuple[str, list[Pin]]]:

@@ -1,5 +1,6 @@
 """An environment as parts that know no prefix: one for each package, and our own files last."""
 
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,7 @@ from tpuenv._formats.packages import own as own_packages
 from tpuenv._ground.model.manifest import PREFIX, Conda, Manifest, Pin, Wheel, site_packages
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, places
+from tpuenv._means.interpreter import require_linux
 from tpuenv._means.layers import extras, plan
 from tpuenv._means.prefix import place
 
@@ -64,6 +66,8 @@ def _own(lock: Manifest, kernel: bool, store: Store, placeholders: Placeholders)
     libraries = [path.rpartition("/")[2] for path in extras.first_libraries(lock)]
     settings = {"env": lock.env, "libraries": [x for x in libraries if not x.startswith("libpython")]}
     inside = {f"{site}/tpuenv_startup.py": "startup.py"}
+    if any(package.is_editable for package in lock.packages):
+        inside[f"{site}/tpuenv_editable.py"] = "editable.py"
     if kernel:
         inside |= {f"{PREFIX}/{path}": Path(path).name for path in (place.KERNEL, MAGIC, *_FOR_CELLS)}
     for marked in ("pyvenv.cfg", f"bin/{extras.SMOKE}", f"{extras.SHARE}/image.json"):
@@ -73,7 +77,7 @@ def _own(lock: Manifest, kernel: bool, store: Store, placeholders: Placeholders)
     yield from plan.file_entries(
         [pin for pin in lock.files if pin.destination.startswith(f"{PREFIX}/")], store
     )
-    yield from _project(lock, store, placeholders)
+    yield from _editable(lock, store, placeholders)
     yield from (file(path, (_INSIDE / source).read_text("utf-8")) for path, source in inside.items())
     yield file(f"{site}/tpuenv_startup.pth", f"import tpuenv_startup; tpuenv_startup.run(**{settings!a})\n")
     # With this, Python passes over the user's site-packages, where a notebook's pip installs.
@@ -85,22 +89,23 @@ def _own(lock: Manifest, kernel: bool, store: Store, placeholders: Placeholders)
             yield symlink(f"{site}/torch_xla/lib/{library}", f"../../../../{library}")
 
 
-def _project(lock: Manifest, store: Store, placeholders: Placeholders) -> Iterator[Entry]:
-    """A lock with the project's packages and none of their code has them as editable."""
-    site = site_packages(lock.python)
+def _editable(lock: Manifest, store: Store, placeholders: Placeholders) -> Iterator[Entry]:
+    site, root = site_packages(lock.python), store.project_folder.resolve()
     for package in lock.packages:
-        for script in package.entry_points.get("console_scripts", ()):
-            placeholders[f"bin/{script}"] = PREFIX, "text"
-        if lock.code:
-            yield from own_packages.copied(package, site, lock.code)
-        else:
-            yield from own_packages.editable(package, site, store.project_folder.resolve())
+        if package.is_editable and package.wheel:
+            with zipfile.ZipFile(store.fetch(package.wheel)) as archive:
+                members = archive.namelist()
+            installed = _package(package.wheel, store, placeholders)
+            yield from own_packages.editable(package, installed, members, site, root)
 
 
 def of(lock: Manifest, store: Store, kernel: bool = False) -> list[Part]:
     """Lists the parts in the order of an image's layers. Of two files with one path, the later stays."""
     added = kernel_pins(lock.python) if kernel else ()
-    pins: list[Pin] = [*lock.conda, *lock.wheels, *added]
+    if lock.packages:
+        require_linux("Building the project's own package")
+    copied = [package.wheel for package in lock.packages if package.wheel and not package.is_editable]
+    pins: list[Pin] = [*lock.conda, *lock.wheels, *copied, *added]
     own = Part(None, partial(_own, lock, bool(added), store))
     return [*(Part(pin, partial(_package, pin, store)) for pin in pins), own]
 

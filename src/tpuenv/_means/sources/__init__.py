@@ -1,1 +1,1 @@
-"""Building a wheel from an sdist or a git commit."""
+"""Building a wheel from an sdist, a git commit or the user's project."""

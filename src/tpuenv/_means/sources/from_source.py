@@ -8,7 +8,7 @@ import os
 import shutil
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -52,10 +52,19 @@ class _System(msgspec.Struct, rename="kebab"):
 class Build:
     """The build of one source, in the folder `work`. `base` gives the OS and the interpreter."""
 
-    def __init__(self, source: Source, base: Manifest, work: Path, store: Store) -> None:
+    def __init__(
+        self,
+        source: Source,
+        base: Manifest,
+        work: Path,
+        store: Store,
+        write: Callable[[], None] | None = None,
+    ) -> None:
+        """`write` makes the folder `source` in `work`, for a source that is no archive and no commit."""
+        self._write = write or partial(checkout.write, source, work / "source", store)
         self._source, self._base, self._work, self._store = source, base, work, store
         self._needs_sandbox = any(pin.layer != "os" for pin in base.debs)
-        checkout.write(source, work / "source", store)
+        self._write()
         path = work / "source" / source.subdirectory / "pyproject.toml"
         if not (path.exists() or path.with_name("setup.py").exists()):
             raise FaultError(f"{source} has no pyproject.toml or setup.py.", "Name its #subdirectory=.")
@@ -84,11 +93,12 @@ class Build:
         # Asking writes into the source, and the wheel must not depend on whether we asked.
         for name in ("source", "unpacked"):
             shutil.rmtree(self._work / name, ignore_errors=True)
-        checkout.write(self._source, self._work / "source", self._store)
+        self._write()
         return found
 
-    def wheel(self, tools: Sequence[Wheel]) -> Path:
-        ui.say(f"Building {self._source}")
+    def wheel(self, tools: Sequence[Wheel], quiet: bool = False) -> Path:
+        if not quiet:
+            ui.say(f"Building {self._source}")
         output = self._work / "out"
         output.mkdir()
         with self._backend(tools) as backend:

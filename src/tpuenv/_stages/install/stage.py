@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model import machine, shipped
 from tpuenv._ground.model.machine import Tpu
-from tpuenv._ground.model.manifest import CODE_LAYER, PREFIX, Manifest, Pin, Wheel
+from tpuenv._ground.model.manifest import PREFIX, Manifest, Pin, Wheel
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
 from tpuenv._means.layers import plan, variants
@@ -85,6 +85,6 @@ def lay_down(
     """Makes or replaces `prefix`, and gives its name. The caller holds `store.cache.in_use()`."""
     chosen, name = plan.variant(lock, no_tpu)
     # The project's code stays where it is, so that an edit takes effect at once.
-    chosen = replace(chosen, files=tuple(pin for pin in chosen.files if pin.layer != CODE_LAYER))
+    chosen = replace(chosen, packages=tuple(replace(one, is_editable=True) for one in chosen.packages))
     tree.install(chosen, name, prefix, store, lambda pins: obtain(pins, chosen, store), kernel, exact)
     return name

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpuenv._formats.packages import own as own_packages
 from tpuenv._ground.model import os_pins
-from tpuenv._ground.model.manifest import File, Manifest, Pin
+from tpuenv._ground.model.manifest import CODE_LAYER, File, Manifest, OwnPackage, Pin
 from tpuenv._ground.model.project import REQUIREMENTS, Project
 from tpuenv._ground.model.target import Target
+from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, ui
 from tpuenv._stages.lock import following, own_code, own_files, requirements
 from tpuenv.errors import FaultError, InputError
@@ -70,6 +72,20 @@ def _own_wheels(lock: Manifest) -> list[Pin]:
     return [wheel.download for wheel in lock.wheels if wheel.download.url.startswith("./")]
 
 
+def build_requirements(package: OwnPackage, root: Path) -> tuple[str, ...]:
+    path = root / package.folder / "pyproject.toml"
+    system = files.read_toml(path, MAX_REQUIREMENTS).get("build-system") if path.is_file() else None
+    asked = system.get("requires") if isinstance(system, dict) else None
+    return tuple(sorted(map(str, asked))) if isinstance(asked, list) else ()
+
+
+def _has_other_build_requirements(lock: Manifest, target: Target, root: Path) -> bool:
+    """A lock with no tools for a package isn't stale. They are chosen as of its date when it is used."""
+    pinned = {tools.package: tools.asked for tools in lock.build_tools}
+    built = [package for package in target.packages if package.code and package.name in pinned]
+    return any(build_requirements(package, root) != pinned[package.name] for package in built)
+
+
 def _is_as_pinned(path: Path, sha256: str) -> bool:
     return path.is_file() and files.file_hash(path) == sha256
 
@@ -102,6 +118,8 @@ def _changes(project: Project, target: Target) -> list[_Change]:
     for pin in _own_wheels(lock):
         if not _is_as_pinned(project.folder / pin.url, pin.sha256):
             found.append(_Change(f"{pin.url} changed"))
+    if _has_other_build_requirements(lock, target, project.folder):
+        found.append(_Change("the [build-system] of its own package changed"))
     if lock.target != target.name:
         found.append(_Change(f"the lock was written for {lock.target}"))
     if target.parent and (above := _changes(project, target.parent)):
@@ -112,22 +130,23 @@ def _changes(project: Project, target: Target) -> list[_Change]:
     return found
 
 
-def lock_to_use(project: Project, target: Target) -> Manifest:
+def lock_to_use(project: Project, target: Target, store: Store | None = None) -> Manifest:
     """Reads the lock, and warns if it is stale. It still builds, as it did on the day it was written."""
     lock, target = project.lock(target), following.followed(project, target)
     _warn(target, _changes(project, target))
-    return own_code.added(lock, target, project.folder)
+    return own_code.added(lock, target, project.folder, store or Store(project_folder=project.folder))
 
 
 def digest_in_use(project: Project, target: Target, lock: Manifest) -> str:
     """Gives the digest by which a certificate of today's code would name the lock, if there can be one."""
     try:
-        return own_code.added(lock, following.followed(project, target), project.folder).digest
+        found = own_code.as_last_built(lock, following.followed(project, target), project.folder)
     except InputError:
         return ""
+    return found.digest if found else ""
 
 
-def current_lock(project: Project, target: Target) -> Manifest:
+def current_lock(project: Project, target: Target, store: Store | None = None) -> Manifest:
     """Reads a lock that a verdict will be about, and fails if it isn't what the project holds now."""
     lock, target = project.lock(target), following.followed(project, target)
     changes = _changes(project, target)
@@ -138,17 +157,21 @@ def current_lock(project: Project, target: Target) -> Manifest:
             f"Run `tpuenv lock {' '.join(_to_relock(project, target))}`.",
         )
     _warn(target, changes)
-    return own_code.added(lock, target, project.folder)
+    return own_code.added(lock, target, project.folder, store or Store(project_folder=project.folder))
 
 
-def require_installed(project: Project, installed: Manifest, prefix: Path) -> None:
+def require_installed(
+    project: Project, installed: Manifest, prefix: Path, store: Store | None = None
+) -> None:
     """Fails if the project has the target that a prefix was installed from, and that has changed since."""
     if installed.target not in project.own_names():
         return
-    lock = current_lock(project, project.target(installed.target))
-    # A bundle has a copy of the project's code, where `install` has only a link to it.
-    has_other_code = installed.code and installed.code != lock.code
-    if _of_content(lock) != _of_content(installed) or has_other_code:
+    lock = current_lock(project, project.target(installed.target), store)
+    # A test that was ignored after the install is no less left out.
+    is_same = (
+        _of_content(lock) == _of_content(installed) and lock.left_out.keys() <= installed.left_out.keys()
+    )
+    if not (is_same and _has_same_packages(installed, lock, project.folder)):
         raise FaultError(
             f"{lock.target} has changed since it was installed in {prefix}.",
             f"Run `tpuenv install {lock.target} --prefix {shlex.quote(str(prefix))}`.",
@@ -157,7 +180,33 @@ def require_installed(project: Project, installed: Manifest, prefix: Path) -> No
 
 def _of_content(lock: Manifest) -> tuple[object, ...]:
     asked = {name: checksum for name, checksum in lock.inputs.items() if name not in _PINS_BELOW}
-    return asked, [pin.sha256 for pin in _own_wheels(lock)], lock.packages
+    return asked, [pin.sha256 for pin in _own_wheels(lock)], [package.name for package in lock.packages]
+
+
+def _has_same_packages(installed: Manifest, lock: Manifest, root: Path) -> bool:
+    # A bundle whose packages have no wheels lists their files instead.
+    copied = {pin.url.removeprefix("./"): pin.sha256 for pin in installed.files if pin.layer == CODE_LAYER}
+    if not all(_is_as_pinned(root / path, sha256) for path, sha256 in copied.items()):
+        return False
+    for old, new in zip(installed.packages, lock.packages, strict=True):
+        if old.is_editable:
+            is_same = _of_editable(old) == _of_editable(new)
+        elif old.wheel:
+            is_same = old.wheel == new.wheel
+        else:
+            modules = [path for path in new.sources.values() if path.endswith(".py")]
+            is_same = not copied or copied.keys() >= set(modules)
+        if not is_same:
+            return False
+    return True
+
+
+def _of_editable(package: OwnPackage) -> tuple[object, ...]:
+    """An edit reaches an editable package by itself, unless it is to the scripts or to where the code is."""
+    places = own_packages.places(package)
+    return package.scripts, {
+        name: path for name, path in places.items() if not places.get(name.rpartition(".")[0])
+    }
 
 
 def _to_relock(project: Project, target: Target) -> list[str]:

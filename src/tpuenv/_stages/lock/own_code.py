@@ -1,47 +1,92 @@
-"""The code of the project's own packages.
+"""The project's own packages, each as the wheel that its build backend makes.
 
-It is pinned when a lock is put to use, and not in the lockfile, which would change with every commit.
+They are pinned when a lock is put to use, and not in the lockfile, which would change with every commit.
+Their modules take long to import, and most targets have no package.
 """
 
-import dataclasses
-import posixpath
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from tpuenv._ground.model.manifest import CODE_LAYER, Manifest, site_packages
+from tpuenv._ground.model.manifest import Manifest, OwnPackage
 from tpuenv._ground.model.target import Target
+from tpuenv._ground.store.downloads import Store
+from tpuenv._means import interpreter
 from tpuenv._stages.lock import own_files, own_tests
 from tpuenv._stages.lock.own_files import LeftOut
+from tpuenv.errors import InputError
+
+if TYPE_CHECKING:
+    from tpuenv._stages.lock.own_wheel import Built
 
 
-def _as_files(target: Target, python: str) -> Iterator[Target]:
-    """Gives a target for each folder of code, since two packages may share one namespace."""
-    for package in target.packages:
-        for path in package.code:
-            destination = f"{site_packages(python)}/{posixpath.basename(path)}"
-            yield dataclasses.replace(target, tests=(), files={destination: path})
+def _packages(target: Target) -> tuple[OwnPackage, ...]:
+    return tuple(package for package in target.packages if package.code)
 
 
-def added(lock: Manifest, target: Target, root: Path) -> Manifest:
-    """Adds the packages of a followed target to its lock, with their code as it is now."""
-    lock = own_tests.added(lock, target, root)
-    packages = tuple(package for package in target.packages if package.code)
-    if not packages:
-        return lock
-    pins = {
-        pin.destination: pin for one in _as_files(target, lock.python) for pin in own_files.pins(one, root)
-    }
-    code = tuple(replace(pin, layer=CODE_LAYER) for pin in pins.values())
-    own_files.check(code, root)
+def added(lock: Manifest, target: Target, root: Path, store: Store) -> Manifest:
+    """Adds to a lock what its followed target holds now. A package is built if its files have changed."""
+    if not (_packages(target) and interpreter.can_run()):
+        return replace(own_tests.added(lock, target, root), packages=_packages(target))
+    from tpuenv._stages.lock import own_last, own_source, own_wheel
+
+    survey, found = own_source.survey(target, root), []
+    with store.cache.in_use():
+        for package in _packages(target):
+            tools = next((one for one in lock.build_tools if one.package == package.name), None)
+            if tools is None:
+                from tpuenv._stages.lock import own_tools
+
+                tools = own_tools.for_older_lock(package, target, survey, lock, store)
+            with own_wheel.explaining(package, survey, target):
+                found.append(own_wheel.Maker(package, tools, survey, lock, store).built())
+            own_last.remember(lock, found[-1], survey)
+        made = _with(lock, found, target, root)
+        _refuse_secrets(made, target, store)
+    return made
+
+
+def _refuse_secrets(lock: Manifest, target: Target, store: Store) -> None:
+    from tpuenv._stages.lock import secrecy
+
+    try:
+        secrecy.check_wheels(lock.own_wheels, target, store)
+    except InputError as error:
+        # The gate knows a file by its path in the wheel, and the user by its path in the project.
+        sources = [pair for package in lock.packages for pair in package.sources.items()]
+        named = [path for member, path in sources if member != path and member in error.message]
+        where = f"\nIn the project, see {', '.join(named)}." if named else ""
+        raise InputError(error.message + where, error.hint) from None
+
+
+def as_last_built(lock: Manifest, target: Target, root: Path) -> Manifest | None:
+    """Gives what `added` would, if that is known with no build."""
+    found = []
+    if _packages(target):
+        from tpuenv._stages.lock import own_last, own_source
+
+        survey = own_source.survey(target, root)
+        for package in _packages(target):
+            if (built := own_last.recall(lock, package, survey)) is None:
+                return None
+            found.append(built)
+    return _with(lock, found, target, root)
+
+
+def _with(lock: Manifest, found: Sequence["Built"], target: Target, root: Path) -> Manifest:
+    packages = tuple(built.package for built in found)
     imported = [one.name for one in packages if target.imports is None or one.name in target.imports]
-    return replace(
-        lock, packages=packages, files=lock.files + code, named=tuple(sorted({*lock.named, *imported}))
+    lock = replace(
+        lock,
+        packages=packages,
+        named=tuple(sorted({*lock.named, *imported})) if imported else lock.named,
+        left_out={path: why for built in found for path, why in built.left_out.items()},
     )
+    return own_tests.added(lock, target, root)
 
 
 def report_left_out(target: Target, root: Path) -> list[LeftOut]:
-    """Tells the user what stays out of the target's files and of its packages."""
-    parts = [target, *_as_files(target, target.python)]
-    return [left_out for part in parts for left_out in own_files.report_left_out(part, root)]
+    """Tells the user what stays out of the target's files. What a package lacks is told when it is built."""
+    return own_files.report_left_out(target, root)

@@ -1,6 +1,6 @@
 """Pins for what is not a wheel on an index: git, a file's address, and releases with only an sdist."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -24,6 +24,14 @@ from tpuenv.errors import FaultError, InputError, ResolutionError
 
 def _login_of(wheel: Wheel) -> str:
     return (wheel.source and wheel.source.login) or wheel.download.login
+
+
+def tools(
+    requirements: Sequence[str], catalogue: Catalogue, resolver: Resolver, prefer: Mapping[str, Version]
+) -> tuple[Wheel, ...]:
+    """Pins what a build needs."""
+    found = resolver(requirements, (), prefer).versions if requirements else {}
+    return tuple(replace(catalogue.pin(name, found[name]), layer="tools") for name in sorted(found))
 
 
 @dataclass
@@ -128,7 +136,7 @@ class Sources:
 
     def _tools(self, requirements: Sequence[str], source: Source) -> tuple[Wheel, ...]:
         try:
-            found = self.resolver(requirements, (), {}).versions if requirements else {}
+            return tools(requirements, self.catalogue, self.resolver, {})
         except Unsolvable as error:
             raise ResolutionError(
                 f"{source} needs tools that can't be had:\n{error}",
@@ -136,7 +144,6 @@ class Sources:
                 packages=[source.archive.name] if source.archive else [],
                 reason=f"{source} needs tools that can't be had. {error.reason}",
             ) from None
-        return tuple(replace(self.catalogue.pin(name, found[name]), layer="tools") for name in sorted(found))
 
     def _built(self, source: Source) -> Wheel:
         with self._store.cache.scratch() as work:

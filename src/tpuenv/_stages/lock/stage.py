@@ -12,7 +12,7 @@ from tpuenv._formats import written
 from tpuenv._ground.compat.families import JAX, TORCH
 from tpuenv._ground.compat.releases import STACK
 from tpuenv._ground.model import manifest, os_pins
-from tpuenv._ground.model.manifest import Conda, Manifest, Wheel
+from tpuenv._ground.model.manifest import BuildTools, Conda, Manifest, Wheel
 from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import WORKERS, Store
@@ -30,6 +30,7 @@ from tpuenv._stages.lock import (
     moves,
     origins,
     own_files,
+    own_tools,
     requirements,
     resolvers,
     runtimes,
@@ -154,6 +155,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
         runtimes=libtpus,
         conda=conda_pins,
         wheels=pinned(wheels),
+        build_tools=_build_tools(project, target, start, options),
     )
     # A target with no date is locked as of today, and a new day alone is no reason to change its lock.
     previous = start.previous
@@ -173,6 +175,19 @@ class Start:
     earlier: Sequence[Lock]
     channel: conda.Channel
     sources: Sources
+
+
+def _build_tools(project: Project, target: Target, start: Start, options: Options) -> tuple[BuildTools, ...]:
+    """The project's code is of today, so its tools are too, unless the user holds everything to a date."""
+    catalogue = start.sources.catalogue
+    day = start.base.as_of if target.as_of or options.as_of else _today()
+    earlier = [tool for tool in _tools_of(*start.earlier) if tool.name not in options.upgrade_packages]
+    catalogue = own_tools.catalogue_of(start.base, day, catalogue.store, catalogue.origins)
+    return own_tools.pins(target, project.folder, start.base, catalogue, earlier)
+
+
+def _tools_of(*locks: Lock | None) -> list[Wheel]:
+    return [tool for lock in locks if lock for one in lock.manifest.build_tools for tool in one.wheels]
 
 
 def begin(project: Project, target: Target, store: Store, options: Options) -> Start:
@@ -225,7 +240,8 @@ def outlook(project: Project, target: Target, store: Store, options: Options) ->
     platform = Platform(f"{target.python}.99", _today())
     # An upgrade lets versions move, and not sources, so the previous lock counts even then.
     parent = read(project, target.parent) if target.parent else None
-    earlier = _wheels_of(parent, read(project, target))
+    previous = read(project, target)
+    earlier = [*_tools_of(parent, previous), *_wheels_of(parent, previous)]
     wanted = platform.applying([*target.requirements, *target.constraints])
     upgrading = origins.remembered(earlier).keys() if options.upgrade else options.upgrade_packages
     return Catalogue(store, platform, origins=origins.of_target(target, store, earlier, wanted, upgrading))

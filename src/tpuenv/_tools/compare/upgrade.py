@@ -64,7 +64,7 @@ def upgrade(
         # No package has a release 0, so that bound keeps out one that the working lock didn't have.
         hold = tuple(f"{one.name}=={one.version or 0}" for one in held)
         lock = locking.make(project, target, store, replace(options, hold=hold))
-        if (found := certify(own_code.added(lock.manifest, target, project.folder))).level != "failed":
+        if (found := certify(own_code.added(lock.manifest, target, project.folder, store))).level != "failed":
             return lock, [*held, *_by_rules(lock.manifest, store)]
         broken = "; ".join(
             f"{check.name}: {check.message}" for check in found.predicate.checks if check.broke
