@@ -38,6 +38,13 @@ def require_unchanged(prefix: Path, lock: Manifest, store: Store) -> record.Surv
     return found
 
 
+def survey(prefix: Path, lock: Manifest) -> record.Survey:
+    """Reads a prefix wherever it lies, with no cache."""
+    if recorded := record.read(prefix):
+        return record.survey(prefix, [recorded.files], ignored=[swap.WORK])
+    return unrecorded.survey_of_wheels(prefix, lock)
+
+
 def _require_in_place(prefix: Path, recorded: record.Record, mend: str) -> None:
     """The scripts of a copy would start the original's Python, and so certify other files than these."""
     origin = Path(recorded.prefix)

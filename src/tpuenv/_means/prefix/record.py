@@ -177,7 +177,7 @@ def read(prefix: Path) -> Record | None:
         return None
 
 
-def _wheel_listing(prefix: Path, info: str) -> dict[str, str]:
+def wheel_listing(prefix: Path, info: str) -> dict[str, str]:
     """Reads the RECORD in the folder `info`, which says what an installer wrote for one package."""
     found = {}
     try:
@@ -189,6 +189,12 @@ def _wheel_listing(prefix: Path, info: str) -> dict[str, str]:
     except (OSError, ValueError, csv.Error):
         return {}
     return found
+
+
+def is_as_listed(prefix: Path, listed: Mapping[str, str]) -> bool:
+    """Says whether each file that has a hash in the listing is there with that content."""
+    paths = {f"{prefix}/{name}": described for name, described in listed.items() if described != UNCHECKED}
+    return all(os.path.lexists(path) and _is_one_of(path, {described}) for path, described in paths.items())
 
 
 def wheel_listings(prefix: Path) -> list[dict[str, str]]:
@@ -203,7 +209,7 @@ def wheel_listings(prefix: Path) -> list[dict[str, str]]:
     for info in infos:
         # Of the kernel's packages, only what lies in its own folder is installed.
         start = _KERNEL_SITE if info.startswith(_KERNEL_SITE) else ""
-        found.append({name: x for name, x in _wheel_listing(prefix, info).items() if name.startswith(start)})
+        found.append({name: x for name, x in wheel_listing(prefix, info).items() if name.startswith(start)})
     return found
 
 
@@ -247,6 +253,6 @@ def survey(prefix: Path, listings: Sequence[Mapping[str, str]], ignored: Collect
 def _add_scripts(prefix: Path, found: Survey) -> None:
     """The scripts that pip installed with a package belong to that package."""
     infos = [name for name in found.added if name.endswith(".dist-info")]
-    scripts = {name for info in infos for name in _wheel_listing(prefix, info) if name.startswith("bin/")}
+    scripts = {name for info in infos for name in wheel_listing(prefix, info) if name.startswith("bin/")}
     found.added += [name for name in found.data if name in scripts]
     found.data = [name for name in found.data if name not in scripts]

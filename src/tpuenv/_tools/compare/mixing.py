@@ -1,8 +1,9 @@
 """Environments between a good lock and a bad one."""
 
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -16,14 +17,26 @@ from tpuenv._ground.model.manifest import Manifest, Wheel
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.store.index import wheel_metadata
 from tpuenv._means.layers import plan, variants
+from tpuenv._means.prefix.drift import Drift
 from tpuenv._means.sources import from_source
 from tpuenv._stages.lock.wheels import Platform
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """One side of a bisection."""
+
+    lock: Manifest
+    patches: Sequence[Drift] = ()
+    """What a prefix holds that no pin can stand for. It is copied from there into each trial."""
 
 
 class Mixer:
     """Mixes two locks. A change is named after a package, and moves all that must match that package."""
 
-    def __init__(self, good: Manifest, bad: Manifest, store: Store, no_tpu: bool = False) -> None:
+    def __init__(self, first: Pinned, second: Pinned, store: Store, no_tpu: bool = False) -> None:
+        good, bad = first.lock, second.lock
+        self.good_patches, self.bad_patches = first.patches, second.patches
         # If one lacks its runtime, the other's would be a difference that no pin explains.
         for lock in (good, bad):
             no_tpu = variants.choose(lock, store, no_tpu).no_tpu
@@ -53,6 +66,10 @@ class Mixer:
         """Lists the changes from the good lock to the bad one. Each comes after those that it needs."""
         old, new = ({(self._of_wheel(x), x.content) for x in lock.wheels} for lock in (self.good, self.bad))
         found = {group for group, _ in old ^ new}
+        before, after = (
+            {(x.name, x.version, x.text) for x in side} for side in (self.good_patches, self.bad_patches)
+        )
+        found |= {self.group(name) for name, _, _ in before ^ after}
         if [pin.sha256 for pin in self.good.conda] != [pin.sha256 for pin in self.bad.conda]:
             found.add(self.group("python"))
         return sorted(found, key=lambda group: (len(self.closure([group])), group))
@@ -76,6 +93,11 @@ class Mixer:
         named = {*self.good.named, *self.bad.named} & mixed.versions.keys()
         checks = set(self.good.checks) & set(self.bad.checks)
         return replace(mixed, named=tuple(sorted(named)), checks=tuple(sorted(checks)))
+
+    def patches(self, applied: Collection[str]) -> list[Drift]:
+        """Gives what to copy into the environment of `mix`."""
+        kept = [one for one in self.good_patches if self.group(one.name) not in applied]
+        return kept + [one for one in self.bad_patches if self.group(one.name) in applied]
 
     def closure(self, applied: Collection[str]) -> frozenset[str]:
         """Adds every change that the packages' own requirements then ask for."""

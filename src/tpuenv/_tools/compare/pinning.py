@@ -6,22 +6,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from tpuenv._formats.dependencies import listing
 from tpuenv._ground.compat.releases import LIBTPUS, STACK
 from tpuenv._ground.model import target as targets
-from tpuenv._ground.model.manifest import Manifest, Runtime, Wheel
+from tpuenv._ground.model.manifest import CODE_LAYER, Manifest, Runtime, Wheel
 from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import WORKERS, Store
 from tpuenv._ground.util import parallel, ui
-from tpuenv._stages.lock import following, runtimes
+from tpuenv._stages.lock import following, own_code, runtimes
 from tpuenv._stages.lock import stage as locking
+from tpuenv._stages.lock.sources import Sources
 from tpuenv._stages.lock.stage import Options
 from tpuenv._stages.lock.steer import ALWAYS
 from tpuenv._stages.lock.wheels import pinned
 from tpuenv._tools.compare import sides
+from tpuenv._tools.compare.mixing import Pinned
 from tpuenv.errors import FaultError, InputError
 
 DEFAULT_PYTHON = "3.12"
@@ -36,7 +38,7 @@ def both_sides(
     target: str | None,
     requirements: Sequence[str],
     python: str | None,
-) -> list[Manifest]:
+) -> list[Pinned]:
     """Gives a lock for each side, all on one Python. `target` and `requirements` are for dates."""
     both = []
     for text in named:
@@ -45,7 +47,7 @@ def both_sides(
             both.append(sides.of_lock(on_date(project, dated, day, store)))
         else:
             both.append(sides.load(text, project))
-        if both[-1].inexact:
+        if both[-1].inexact and not both[-1].drifts:
             ui.warn(f"left out, since {text} gives no version of them: {listing.some(both[-1].inexact)}")
     own_pythons = [_minor(side.versions["python"]) for side in both if "python" in side.versions]
     if not python:
@@ -53,13 +55,64 @@ def both_sides(
     if set(own_pythons) != {python}:
         ui.say(f"Both sides are tried on Python {python}; --python chooses another.")
     accelerator = next((side.lock.accelerator for side in both if side.lock), _DEFAULT_ACCELERATOR)
-    locks = []
-    for side in both:
+    found = []
+    for text, side in zip(named, both, strict=True):
         if side.lock and side.lock.python == python:
-            locks.append(side.lock)
-        else:
-            locks.append(of_list(project, side.versions, python, accelerator, store))
-    return locks
+            found.append(_as_installed(project, _with_own_packages(project, side.lock, store), side, store))
+            continue
+        if side.inexact and side.drifts:
+            ui.warn(f"left out, since {text} has another Python: {listing.some(side.inexact)}")
+        found.append(Pinned(of_list(project, side.versions, python, accelerator, store)))
+    return found
+
+
+def _with_own_packages(project: Project, lock: Manifest, store: Store) -> Manifest:
+    """A prefix's lock names the project's wheels of that day, and a trial needs them as they are now."""
+    if not lock.packages:
+        return lock
+    files = tuple(pin for pin in lock.files if pin.layer != CODE_LAYER)
+    bare = msgspec.structs.replace(lock, packages=(), files=files)
+    if lock.target in project.own_names():
+        target = following.followed(project, project.target(lock.target))
+        return own_code.added(bare, target, project.folder, store)
+    names = [package.name for package in lock.packages]
+    ui.warn(f"left out, since this project has no target {lock.target}: {listing.some(names)}")
+    return bare
+
+
+def _as_installed(project: Project, lock: Manifest, side: sides.Side, store: Store) -> Pinned:
+    """Pins the releases that were installed into a prefix, so that a trial can heed their requirements."""
+    if not side.drifts:
+        return Pinned(lock)
+    wheels = {pin.name: pin for pin in lock.wheels if not pin.member}
+    _, sources = _sources(project, lock.python, lock.accelerator, store)
+    patches = []
+    for drift in side.drifts:
+        old = wheels.pop(drift.name, None)
+        if old and old.version == drift.version:
+            wheels[drift.name] = old
+        # What came from conda-forge or from the project has no wheel to take out.
+        is_plain = not drift.text and (old or drift.name not in lock.versions)
+        new = _pin(sources, drift.name, drift.version) if is_plain and drift.version else None
+        if new and new.sha256:
+            wheels[drift.name] = new
+        elif drift.version or not is_plain:
+            patches.append(drift)
+    pins = (*wheels.values(), *(pin for pin in lock.wheels if pin.member))
+    return Pinned(msgspec.structs.replace(lock, wheels=pins), patches)
+
+
+def _sources(project: Project, python: str, accelerator: str, store: Store) -> tuple[Manifest, Sources]:
+    blank = Target("listed", project.folder / "images/-", python, accelerator)
+    start = locking.begin(project, blank, store, Options(datetime.date.today(), upgrade=True))
+    return start.base, start.sources
+
+
+def _pin(sources: Sources, name: str, version: object) -> Wheel | None:
+    try:
+        return sources.pin(name, Version(str(version)), frozenset())
+    except (FaultError, InvalidVersion):
+        return None
 
 
 def _minor(version: str) -> str:
@@ -107,21 +160,14 @@ def of_list(
     project: Project, versions: Mapping[str, str], python: str, accelerator: str, store: Store
 ) -> Manifest:
     """Locks exactly these versions, whether or not they agree, and what the smoke suite needs."""
-    blank = Target("listed", project.folder / "images/-", python, accelerator)
-    start = locking.begin(project, blank, store, Options(datetime.date.today(), upgrade=True))
-    catalogue = start.sources.catalogue
+    base, sources = _sources(project, python, accelerator, store)
+    catalogue = sources.catalogue
     wanted = {
         name: Version(Version(version).public) for name, version in versions.items() if name != "python"
     }
-    wanted = start.sources.resolver(ALWAYS, (), wanted).versions | wanted
-
-    def pin(name: str) -> Wheel | None:
-        try:
-            return start.sources.pin(name, wanted[name], frozenset())
-        except FaultError:
-            return None
-
-    wheels = {wheel.name: wheel for wheel in parallel.each(pin, sorted(wanted), WORKERS) if wheel}
+    wanted = sources.resolver(ALWAYS, (), wanted).versions | wanted
+    found = parallel.each(lambda name: _pin(sources, name, wanted[name]), sorted(wanted), WORKERS)
+    wheels = {wheel.name: wheel for wheel in found if wheel}
     if absent := sorted(wanted.keys() - wheels.keys()):
         listed = ", ".join(f"{name} {wanted[name]}" for name in absent)
         ui.warn(f"left out, since the index lacks them for Python {python}: {listed}")
@@ -132,4 +178,4 @@ def of_list(
             present, list(wheels.values()), shared=True, catalogue=catalogue, earlier=()
         )
     named = tuple(name for name in (*STACK, "flax", "optax") if name in wheels and name not in LIBTPUS)
-    return msgspec.structs.replace(start.base, wheels=pinned(wheels.values()), runtimes=libtpus, named=named)
+    return msgspec.structs.replace(base, wheels=pinned(wheels.values()), runtimes=libtpus, named=named)

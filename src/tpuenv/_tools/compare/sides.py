@@ -1,8 +1,11 @@
 """One side of a comparison: a target, a lock, an installed environment, or a list of packages."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,9 +14,12 @@ from tpuenv._ground.compat.releases import STACK
 from tpuenv._ground.model import manifest
 from tpuenv._ground.model.manifest import Manifest
 from tpuenv._ground.model.project import MANIFEST, Project
-from tpuenv._ground.util import files
+from tpuenv._ground.util import files, ui
 from tpuenv._means.prefix.place import LOCK
 from tpuenv.errors import InputError
+
+if TYPE_CHECKING:
+    from tpuenv._means.prefix.drift import Drift
 
 _XLA_RUNTIME = "libtpu for torch_xla"
 _FIRST = ("python", *STACK, _XLA_RUNTIME)
@@ -26,6 +32,8 @@ class Side:
     lock: Manifest | None = None
     inexact: dict[str, str] = field(default_factory=dict)
     """The packages for which a list gives an address or a range, with that text."""
+    drifts: Sequence["Drift"] = ()
+    """What an installed environment holds in place of its lock's files."""
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -39,12 +47,27 @@ def of_lock(lock: Manifest) -> Side:
     return Side({"python": lock.interpreter.version} | lock.wanted_versions, lock)
 
 
+def _of_prefix(prefix: Path) -> Side:
+    from tpuenv._means.prefix import drift, tree
+
+    lock = tree.installed(prefix)
+    if lock.unpinned:
+        ui.warn(f"{prefix} has no libtpu, and is compared by the one that its lock asks for")
+    drifts = drift.of(prefix, lock)
+    moved = {one.name for one in drifts}
+    versions = {name: version for name, version in of_lock(lock).versions.items() if name not in moved}
+    versions |= {one.name: one.version for one in drifts if one.version and not one.text}
+    inexact = {one.name: f"{one.version or ''} {one.text}".strip() for one in drifts if one.text}
+    return Side(versions, lock, inexact, drifts)
+
+
 def load(text: str, project: Project) -> Side:
     """Reads one side. A path is taken from the project's folder, and `-` is standard input."""
     path = project.folder / text
-    for candidate in (path / MANIFEST, path / LOCK):
-        if candidate.is_file():
-            return of_lock(manifest.read(candidate))
+    if (path / LOCK).is_file():
+        return _of_prefix(Path(os.path.realpath(path)))
+    if (path / MANIFEST).is_file():
+        return of_lock(manifest.read(path / MANIFEST))
     if text == files.STDIN:
         return _of_file(Path(text))
     # A pipe, as from the shell's `<(pip freeze)`, is no regular file.
@@ -85,11 +108,25 @@ def _detailed(lock: Manifest) -> dict[str, str]:
     return found
 
 
+def _contents(side: Side, other: Side) -> dict[str, str]:
+    found = side.inexact | side.versions
+    if side.lock and other.lock:
+        moved = {one.name for one in side.drifts}
+        found |= {name: text for name, text in _detailed(side.lock).items() if name not in moved}
+        # A lockfile has the project's own packages too, though it can't know their versions.
+        if not other.lock.packages and other.lock.inputs.get("packages") == side.lock.inputs.get("packages"):
+            for name in {package.name for package in side.lock.packages} - moved:
+                found.pop(name)
+    if other.lock and side.lock and not side.lock.packages:
+        # Otherwise an own package that was uninstalled from the other side would be absent from both.
+        gone = {one.name for one in other.drifts} & {package.name for package in other.lock.packages}
+        found |= dict.fromkeys(gone - found.keys(), "the project's")
+    return found
+
+
 def changes(first: Side, second: Side) -> list[Change]:
     """Lists what differs, with the TPU stack first and the system's packages last."""
-    old, new = first.inexact | first.versions, second.inexact | second.versions
-    if first.lock and second.lock:
-        old, new = old | _detailed(first.lock), new | _detailed(second.lock)
+    old, new = _contents(first, second), _contents(second, first)
     names = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
     if "python" not in old or "python" not in new:
         # A list that doesn't name its Python still has one.

@@ -1,7 +1,7 @@
 """Trying mixed environments, and remembering each result until the search is over."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from tpuenv._ground.model import machine
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, process, ui
 from tpuenv._means.engines.base import ON_CPU
-from tpuenv._means.prefix import suite
+from tpuenv._means.prefix import record, suite
 from tpuenv._stages.certify.stage import certify_installed
 from tpuenv._stages.install import stage as install
 from tpuenv._tools.compare import search, sides
@@ -39,6 +39,7 @@ class Bisection:
         question = [
             mixer.good.digest,
             mixer.bad.digest,
+            [[(x.name, x.version, x.text) for x in side] for side in (mixer.good_patches, mixer.bad_patches)],
             command,
             timeout,
             os.path.abspath(store.project_folder),
@@ -65,26 +66,35 @@ class Bisection:
             self._journal.unlink()
             raise FaultError("The bad side passes.", "Give a command that shows the fault, after --.")
         found = search.culprits(mixer.changes, lambda applied: bool(self._failure(applied)))
-        failure, broken = self._failure(found), mixer.mix(mixer.closure(found))
+        failure, applied = self._failure(found), mixer.closure(found)
         self._journal.unlink()
-        moved = sides.changes(
-            sides.Side(sides.of_lock(mixer.good).versions), sides.Side(sides.of_lock(broken).versions)
-        )
+        versions = self._versions(applied)
+        moved = sides.changes(sides.Side(self._versions(())), sides.Side(versions))
         guilty = [change for change in moved if mixer.group(change.name) in found]
         # The same version in other bytes, such as another commit, is no change of version.
         unlisted = set(found) - {mixer.group(change.name) for change in guilty}
-        versions = sides.of_lock(broken).versions
         guilty += [Change(name, versions.get(name), versions.get(name)) for name in sorted(unlisted)]
         return Verdict(
             guilty, [change for change in moved if change not in guilty], failure, len(self._failures)
         )
+
+    def _versions(self, applied: Collection[str]) -> dict[str, str]:
+        found = sides.of_lock(self._mixer.mix(applied)).versions
+        for patch in self._mixer.patches(applied):
+            found[patch.name] = f"{patch.version or ''} {patch.text}".strip()
+        return {name: version for name, version in found.items() if version}
 
     def _failure(self, changes: Sequence[str]) -> str:
         """Says how the environment with these changes fails. The text is empty if it passes."""
         applied = self._mixer.closure(changes)
         if (key := " ".join(sorted(applied))) not in self._failures:
             with self._store.cache.scratch() as scratch:
-                install.lay_down(self._mixer.mix(applied), scratch / "env", self._store)
+                name = install.lay_down(self._mixer.mix(applied), scratch / "env", self._store)
+                if patches := self._mixer.patches(applied):
+                    for patch in patches:
+                        patch.apply(scratch / "env")
+                    # The smoke suite is run only on files that the record vouches for.
+                    record.write(scratch / "env", name, scratch / "env")
                 self._failures[key] = self._try(scratch / "env")
             self._store.cache.write_record("trials", self._key, self._failures)
             what = ", ".join(sorted(applied)) if 0 < len(applied) < 6 else ui.count(len(applied), "change")

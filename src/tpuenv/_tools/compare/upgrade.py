@@ -24,7 +24,7 @@ from tpuenv._stages.lock import stage as locking
 from tpuenv._stages.lock.stage import Lock, Options
 from tpuenv._stages.lock.wheels import Catalogue, Platform
 from tpuenv._tools.compare.held import Held
-from tpuenv._tools.compare.mixing import Mixer
+from tpuenv._tools.compare.mixing import Mixer, Pinned
 from tpuenv._tools.compare.trials import Bisection
 from tpuenv.errors import FaultError, InputError
 
@@ -76,7 +76,9 @@ def upgrade(
             )
         ui.say("The new set fails. Looking for the pin at fault.")
         try:
-            verdict = Bisection(Mixer(working, lock.manifest, store, found.predicate.no_tpu), store).run()
+            verdict = Bisection(
+                Mixer(Pinned(working), Pinned(lock.manifest), store, found.predicate.no_tpu), store
+            ).run()
         except (FaultError, InputError) as error:
             raise FaultError(
                 f"The new set fails ({broken}), and no pin is to blame. {error.message}", unchanged
