@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tpuenv._ground.model.target import Target
 from tpuenv._stages.lock import own_files
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.heavy]
 
 TREE = {
     "a.py",
@@ -50,7 +50,7 @@ def copied(context, buildkit):
     return names & TREE
 
 
-@settings(max_examples=8)
+@settings(max_examples=40)
 @given(st.lists(PATTERNS, min_size=2, max_size=5))
 def test_the_engine_agrees_on_what_is_left_out(lines):
     with tempfile.TemporaryDirectory() as scratch:

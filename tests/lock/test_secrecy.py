@@ -116,6 +116,7 @@ def test_a_key_is_known_through_a_link_and_when_it_is_named_outright(folder):
         ("COMET_KEY", WORD * 3),
         ("ANYTHING", HF),
         ("ANYTHING", KEY),
+        ("ACCOUNT", base64.b64encode(json.dumps({"private_key": KEY}).encode()).decode()),
         ("PIP_EXTRA_INDEX_URL", f"https://a.test/simple https://u:{WORD}@b.test/simple"),
         ("DATABASE_URL", f"postgres://u:{WORD}@db/x"),
         ("DATA", f"https://a.test/x?auth={WORD}"),

@@ -88,13 +88,14 @@ def test_a_variable_is_refused_where_the_lock_needs_its_value(line):
 def test_a_secret_that_the_file_itself_sets_keeps_its_name(name, value):
     commit = "0a1b2c3d" * 5
     line = f"pip install -i https://a.test/${name}/$TEAM 'inner @ git+https://a.test/inner@$COMMIT'"
+    line += " https://a.test/archive/$COMMIT.zip"
     for kind, text in {
         "Dockerfile": f"FROM a\nARG {name}={value} TEAM=ml COMMIT={commit}\nRUN {line}",
         "a.sh": f"TEAM=ml; COMMIT={commit}\n" + line.replace(f"${name}", f"${{{name}:-{value}}}"),
     }.items():
         declared = read(kind, text)
         assert declared.indexes == [f"https://a.test/${{{name}}}/ml"]
-        assert declared.lines[0].requirement.url.endswith(commit)
+        assert [commit in line.requirement.url for line in declared.lines] == [True, True]
 
 
 @settings(max_examples=200)

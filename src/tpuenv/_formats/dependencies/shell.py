@@ -37,12 +37,16 @@ _NOT_FROM_DEBIAN = re.compile(r"(lib)?python[\d.]*(-.*)?|(nvidia|cuda|libcudnn|l
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
 
 
-def _may_be_secret(name: str, value: str, before: str) -> bool:
-    """`before` is the word up to the variable. In an address, a commit or a hash follows `@` or `#`."""
-    is_in_place = bool(re.search(r"://[^/]*(/[^@#]*)?\Z", before[-MAX_REQUIREMENT:]))
+def _may_be_secret(name: str, value: str, found: re.Match[str]) -> bool:
+    if credentials.in_variable(name, value[:MAX_REQUIREMENT]):
+        return True
     is_mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
-    is_token = is_in_place and is_mixed and re.fullmatch(r"[\w+=-]{12,}", value)
-    return bool(is_token) or credentials.in_variable(name, value[:MAX_REQUIREMENT])
+    if not (is_mixed and re.fullmatch(r"[\w+=-]{12,}", value)) or len(found.string) > MAX_REQUIREMENT:
+        return False
+    # A commit looks like a token too, but it follows `@` or `#`, or stands in a file's name.
+    is_in_place = re.search(r"://[^/]*(/[^@#]*)?\Z", found.string[: found.start()])
+    is_in_name = re.match(r"[^/?]*\.(whl|zip|tar\.gz)", found.string[found.end() :])
+    return bool(is_in_place and not is_in_name)
 
 
 def expanded(text: str, variables: Mapping[str, str]) -> str:
@@ -51,7 +55,7 @@ def expanded(text: str, variables: Mapping[str, str]) -> str:
     def value(found: re.Match[str]) -> str:
         name = found[1] or found[3]
         known = variables.get(name) or found[2] or variables.get(name)
-        is_kept = known is None or _may_be_secret(name, known, text[: found.start()])
+        is_kept = known is None or _may_be_secret(name, known, found)
         return f"${{{name}}}" if is_kept else known or ""
 
     # Without a limit, each line could double a variable's length.

@@ -4,6 +4,7 @@ Reading a target checks nothing of this, so that one with a secret can still be 
 """
 
 import hashlib
+import io
 import os
 import posixpath
 import zipfile
@@ -23,7 +24,7 @@ from tpuenv._ground.store.cache import Cache
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.store.settings import PYPI_FILES
 from tpuenv._ground.util import credentials, files, logins, ui
-from tpuenv._stages.lock import key_files, verdicts
+from tpuenv._stages.lock import key_files, key_text, verdicts
 from tpuenv._stages.lock.key_files import Verdict
 from tpuenv.errors import InputError
 
@@ -39,7 +40,8 @@ Secret = tuple[str, str, str]
 
 def _in_variables(env: Mapping[str, str]) -> Iterator[Secret]:
     for name, value in env.items():
-        if credentials.in_variable(name, value) or logins.holds_secret(value):
+        kind, _ = key_text.search(io.BytesIO(value.encode()))
+        if kind or credentials.in_variable(name, value) or logins.holds_secret(value):
             yield name, f"the variable {name} holds a credential", _FOR_VARIABLE
 
 
@@ -109,9 +111,8 @@ class _Search:
         real = os.path.basename(os.path.realpath(self.root / name))
         verdict = self._verdict(pin)
         inside = next((key_files.within(*member) for member in verdict.members.items()), "")
-        if fault := inside or key_files.fault(
-            verdict, (name.name, real, posixpath.basename(pin.destination))
-        ):
+        names = (name.name, real, posixpath.basename(pin.destination))
+        if fault := inside or key_files.fault(verdict, names):
             link = f" is a link to {real}, which" if real != name.name else ""
             yield str(name), f"{name}{link} {fault}", _FOR_FILE
 
@@ -137,7 +138,7 @@ class _Search:
         wheel = verdicts.content(pin, self.root, self.cache) if hashes else None
         if not (wheel and zipfile.is_zipfile(wheel)):
             return False
-        with zipfile.ZipFile(wheel) as archive, suppress(*archives.DAMAGE, RuntimeError):
+        with zipfile.ZipFile(wheel) as archive, suppress(*archives.DAMAGE, RuntimeError, KeyError):
             return hashlib.sha256(archive.read(member)).hexdigest() in hashes
         return False
 
