@@ -1,6 +1,9 @@
 """`new`."""
 
 import datetime
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
@@ -8,28 +11,23 @@ from typing import TextIO
 import msgspec
 from packaging.utils import canonicalize_name
 
-from tpuenv._formats.dependencies import reading
+from tpuenv._formats.dependencies import listing, pasted, reading
 from tpuenv._formats.dependencies.declared import Dependencies, Refusal
-from tpuenv._ground.model import target
-from tpuenv._ground.model.project import OS_PINS
-from tpuenv._ground.model.target import NAME, TargetFile
+from tpuenv._ground.model.project import OS_PINS, Project
+from tpuenv._ground.model.target import NAME, Target, TargetFile
+from tpuenv._ground.util import files
 from tpuenv._ground.util.logins import redact
-from tpuenv._means.layers import variants
 from tpuenv._stages.lock import following
 from tpuenv._tools.compare import sides
 from tpuenv._tools.compare.sides import Change
-from tpuenv._tools.new import stage
+from tpuenv._tools.new import sources, stage, target_file
 from tpuenv._tools.new.adoption import Adoption
 from tpuenv._tools.new.refusing import Refused
+from tpuenv._tools.new.target_file import TargetDocument
 from tpuenv.api._call import AnyPath, Paths, Result, Texts, calling, day, texts
-from tpuenv.errors import InputError
+from tpuenv.errors import FaultError, InputError
 
 __all__ = ["NewResult", "Refusal", "Refused", "new"]
-
-_LASTING = (
-    *("description", "alias", "torch_source", "checks", "deadlines", "env"),
-    *("tests", "files", "package_indexes", "allow_secrets", "compression"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +93,7 @@ def new(
         as_of: The default is the parent's date, or a later one if a line needs it.
         system_packages: Debian packages to add.
         no_lock: Only write the target, with no network and no checks.
-        overwrite: Replace the dependencies of a target of this name. Its other settings stay.
+        overwrite: Replace the dependencies of a target of this name. Its settings and comments stay.
         copy: Write the dependencies into the target, which otherwise points at the project's files.
         from_index: Packages to take from the index, in place of the addresses that the project names.
 
@@ -104,48 +102,51 @@ def new(
     """
     with calling(project, cache, log) as call:
         own_name = name.lower()
-        if not NAME.fullmatch(own_name) or own_name.endswith("-no-tpu") or own_name == OS_PINS:
-            raise InputError(f"{name!r} can't name a target.", "Use letters and digits, with - between.")
         extended = following.followed(call.project, call.project.target(parent))
-        if own_name in call.project.files() and (not overwrite or own_name == extended.name):
-            raise InputError(
-                f"There is a target {own_name} already.", "Choose another name, or add --overwrite."
+        path = _target_path(call.project, own_name, extended, overwrite)
+        document = TargetDocument(path)
+        kept = document.settings
+        with _naming(kept, path):
+            paths, taken = call.paths(requirements), texts(extras) or [*kept.extras]
+            frozen = None if freeze is None else call.path(freeze)
+            declared, sourceless = _read(paths, taken, frozen, call.folder)
+            follows = [] if copy or frozen else _to_follow(paths, declared)
+            if not follows:
+                if kept.instead or (kept.extras and not texts(extras)):
+                    raise InputError(
+                        "A copy of the dependencies has no place for `extras` or [instead].",
+                        "Remove them from the target first.",
+                    )
+                own = [package.name for package in declared.packages if package.code]
+                declared.not_carried += [
+                    f"the package {name} itself, which a copy of its needs lacks" for name in own
+                ]
+            settings = msgspec.structs.replace(
+                kept,
+                extends=extended.name,
+                requirements_from=tuple(follows),
+                extras=tuple(taken) if follows else (),
+                python=python or kept.python,
+                accelerator=accelerator or kept.accelerator,
+                as_of=day(as_of) or kept.as_of,
+                without=(*kept.without, *texts(without)),
+                system_packages=(*kept.system_packages, *texts(system_packages)),
             )
-        listing = None if freeze is None else call.path(freeze)
-        paths = call.paths(requirements)
-        declared = reading.read(paths, texts(extras), listing, call.folder)
-        follows = [] if copy or listing else _to_follow(paths, declared)
-        if not follows:
-            own = [package.name for package in declared.packages if package.code]
-            declared.not_carried += [
-                f"the package {name} itself, which a copy of its needs lacks" for name in own
-            ]
-        settings = msgspec.structs.replace(
-            _lasting_settings(call.folder / "images" / f"{own_name}.toml"),
-            requirements_from=tuple(follows),
-            extras=tuple(texts(extras)) if follows else (),
-            python=python,
-            accelerator=accelerator,
-            as_of=day(as_of),
-            without=tuple(texts(without)),
-            system_packages=tuple(texts(system_packages)),
-        )
-        adoption = Adoption(
-            *(call.project, own_name, extended, settings, declared, nearest or declared.is_listing),
-            from_index=[canonicalize_name(package) for package in texts(from_index)],
-        )
+            adoption = Adoption(
+                *(call.project, path, extended, settings, declared, nearest or declared.is_listing),
+                from_index=[canonicalize_name(package) for package in texts(from_index)],
+                sourceless=sourceless,
+            )
+            store = None if no_lock else call.store()
+            with store.cache.in_use() if store else nullcontext():
+                adoption = stage.create(adoption, document, store, overwrite)
         versions, moved = None, []
-        if no_lock:
-            adoption = stage.create(adoption, None)
-        else:
-            store = call.store()
-            with store.cache.in_use():
-                adoption = stage.create(adoption, store)
+        if not no_lock:
             lock = call.project.lock(call.project.target(own_name))
             changes = sides.changes(sides.of_lock(call.project.lock(extended)), sides.of_lock(lock))
-            variants.warn_if_unpinned(lock)
             versions, moved = lock.versions, [change for change in changes if change.stack]
         declared = adoption.declared
+        declared.notes += document.differences(adoption.content())
         wanted = [] if declared.is_complete else [line.requirement.name for line in declared.lines]
         return NewResult(
             name=own_name,
@@ -173,10 +174,44 @@ def _to_follow(paths: list[Path], declared: Dependencies) -> list[str]:
     return [str(declared.inside(path)) for path in paths]
 
 
-def _lasting_settings(path: Path) -> TargetFile:
-    """Gives what an earlier target of this name says, apart from all that `new` writes."""
+def _target_path(project: Project, name: str, parent: Target, overwrite: bool) -> Path:
+    """Gives the file to write. An earlier one may spell its name with capitals."""
+    if not NAME.fullmatch(name) or name.endswith("-no-tpu") or name == OS_PINS:
+        raise InputError(f"{name!r} can't name a target.", "Use letters and digits, with - between.")
+    if name in project.files() and (not overwrite or name == parent.name):
+        raise InputError(f"There is a target {name} already.", "Choose another name, or add --overwrite.")
+    path = project.files()[name] if name in project.own_names() else project.folder / f"images/{name}.toml"
+    ancestor = parent.parent
+    while ancestor:
+        if ancestor.name == name:
+            raise InputError(f"{parent.name} extends {name}, so it can't be its parent.", "Choose another.")
+        ancestor = ancestor.parent
+    return path
+
+
+def _read(
+    paths: list[Path], extras: list[str], freeze: Path | None, folder: Path
+) -> tuple[Dependencies, dict[str, Refusal]]:
+    """Also gives the packages that a machine's list has from an address."""
+    if freeze is None:
+        return reading.read(paths, extras, None, folder), {}
+    text = files.read_text(freeze, pasted.MAX_DOCUMENT, errors="replace")
+    if freeze.is_file():
+        declared = reading.read(paths, extras, freeze, folder)
+    else:
+        # A pipe can't be read again.
+        declared = reading.read(paths, extras, None, folder)
+        parts = pasted.of_stream(io.StringIO(text), str(freeze))
+        listing.add(listing.of_parts(parts, str(freeze)), freeze, declared)
+    return declared, dict(sources.of_machine(str(freeze), text)) if declared.is_listing else {}
+
+
+@contextmanager
+def _naming(kept: TargetFile, path: Path) -> Iterator[None]:
+    """A failure may be due to a setting that the user has forgotten."""
     try:
-        old = target.read(path) if path.exists() else TargetFile()
-    except InputError:
-        return TargetFile()
-    return TargetFile(**{key: getattr(old, key) for key in _LASTING})
+        yield
+    except (FaultError, InputError) as error:
+        if names := target_file.keys(kept):
+            error.hint = f"{error.hint} These settings of {path} are kept: {', '.join(names)}.".strip()
+        raise

@@ -65,7 +65,9 @@ def register(commands: "Commands") -> None:
     )
     add("--system-package", action="append", default=[], metavar="NAME", help="from Debian; repeatable")
     add("--no-lock", action="store_true", help="only write the target, with no network and no checks")
-    add("--overwrite", action="store_true", help="replace the dependencies of a target of this name")
+    add(
+        "--overwrite", action="store_true", help="replace an earlier target's dependencies, and keep the rest"
+    )
 
 
 def run(arguments: Arguments) -> Result:

@@ -1,12 +1,10 @@
 """One attempt at a new target, in which a project's dependencies are changed until they can be locked."""
 
-import datetime
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
-import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -18,14 +16,14 @@ from tpuenv._ground.model.manifest import Wheel, filename
 from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target, TargetFile, parse_requirement
 from tpuenv._ground.store.downloads import WORKERS, Store
-from tpuenv._ground.util import files, parallel
+from tpuenv._ground.util import parallel
 from tpuenv._stages.lock import asked, debian, following, own_code, wording
 from tpuenv._stages.lock import stage as locking
 from tpuenv._stages.lock.sources import Sources
 from tpuenv._stages.lock.stage import Lock, Options
 from tpuenv._stages.lock.steer import Contradiction
 from tpuenv._stages.lock.wheels import Catalogue
-from tpuenv._tools.new import fit, refusing
+from tpuenv._tools.new import fit, refusing, sources
 from tpuenv._tools.new.refusing import Refused
 from tpuenv.errors import FaultError, InputError, OutsideError, ResolutionError
 
@@ -38,7 +36,7 @@ class Adoption:
     """A new target in the making. Its dependencies are changed until they can be locked."""
 
     project: Project
-    name: str
+    path: Path
     parent: Target
     settings: TargetFile
     """What the user chose outright."""
@@ -52,45 +50,50 @@ class Adoption:
     """The packages that the user takes from the index, in place of the sources that the project names."""
     may_loosen: bool = True
     """Whether `nearest` also settles a conflict for which another Python may be the better way out."""
+    sourceless: dict[str, Refusal] = field(default_factory=dict)
+    """The packages whose path or address is left out, and which therefore must not be in the lock."""
+    _private: dict[str, str] = field(default_factory=dict)
+    """The lines whose packages are on another index than the main one, each with its package."""
     _instead: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def path(self) -> Path:
-        return self.project.folder / "images" / f"{self.name}.toml"
+    def __post_init__(self) -> None:
+        self._instead |= self.settings.instead
+        self.declared.replace_lines(self._instead)
 
     @property
     def kept(self) -> dict[str, Version]:
         return {name: Version(version) for name, version in self.project.lock(self.parent).versions.items()}
 
-    def draft(self) -> Target:
-        """Writes the target as the dependencies now stand."""
-        declared, content = self.declared, msgspec.structs.replace(self.settings, extends=self.parent.name)
+    def content(self) -> TargetFile:
+        """Gives what the target's file would say, as the dependencies now stand."""
+        declared, content = self.declared, self.settings
         out = set(map(canonicalize_name, content.without))
         wanted = [line.requirement for line in declared.lines if line.requirement.name not in out]
-        if declared.is_complete:
+        if declared.is_complete and content.imports is None:
             # Such a list has hundreds of packages, and importing each would prove little.
             names = {requirement.name for requirement in (*wanted, *self.parent.requirements)} - out
             imports = tuple(name for name in _CHECKED_OF_A_LISTING if name in names)
             content = msgspec.structs.replace(content, imports=imports)
         if content.requirements_from:
-            content = msgspec.structs.replace(content, instead=self._instead)
-            made = following.with_dependencies(self.path, content, declared, self.parent)
+            return msgspec.structs.replace(content, instead=dict(self._instead))
+        moving = fit.released(wanted, self.parent, self.project.lock(self.parent))
+        loosened = [str(one) for one in (*moving, *self._released) if one.name not in out]
+        # Nothing of the index's may stand in for a package of the project's own.
+        without = (*content.without, *(package.name for package in declared.packages))
+        content = msgspec.structs.replace(
+            content, requirements=(*loosened, *content.requirements), without=without
+        )
+        return following.expanded(content, declared, self.parent)
+
+    def draft(self) -> Target:
+        """Gives the target as the dependencies now stand. Nothing is written."""
+        content = self.content()
+        if content.requirements_from:
+            made = following.with_dependencies(self.path, content, self.declared, self.parent)
         else:
-            moving = fit.released(wanted, self.parent, self.project.lock(self.parent))
-            loosened = tuple(str(one) for one in (*moving, *self._released) if one.name not in out)
-            # Nothing of the index's may stand in for a package of the project's own.
-            without = (*content.without, *(package.name for package in declared.packages))
-            content = msgspec.structs.replace(content, requirements=loosened, without=without)
-            content = following.expanded(content, declared, self.parent)
             made = target.merge(self.path, content, self.parent)
         refusing.refuse_secrets(made)
-        table = msgspec.to_builtins(content, builtin_types=(datetime.date,))
-        is_set = {key: value for key, value in table.items() if value or (key, value) == ("imports", ())}
-        files.write(self.path, tomli_w.dumps(is_set).encode())
         return made
-
-    def lock(self, store: Store) -> Lock:
-        return self.save(self.resolve(store))
 
     def resolve(self, store: Store) -> Lock:
         """Makes the lock, and doesn't write it."""
@@ -106,14 +109,28 @@ class Adoption:
             except ResolutionError as error:
                 self._give_way(error, made)
                 continue
-            if not self._release({name for one in found.behind for name in one.packages}, made):
+            is_released = self._release({name for one in found.behind for name in one.packages}, made)
+            if not (is_released or self._guard_sources(found)):
                 return found
         raise FaultError(f"{MAX_ROUNDS} changes didn't make the requirements agree.", "Start from fewer.")
 
-    def save(self, found: Lock) -> Lock:
-        made = self.draft()
-        locking.write(self.project, made, found)
-        own_code.report_left_out(made, self.project.folder)
+    def _guard_sources(self, found: Lock) -> bool:
+        """Fails if a change has moved a package to the index. Says whether it has kept any more out."""
+        sources.refuse_strangers(self.sourceless, found.manifest)
+        changed = {one.text: one for one in self.mended}
+        private = {name: changed[text] for text, name in self._private.items() if text in changed}
+        sources.refuse_strangers(private, found.manifest, only_main=True)
+        # Otherwise a later `lock` would take them from the index, once a new dependency asks for them.
+        names = {name for name, one in self.sourceless.items() if one.text in changed}
+        more = sorted(names - found.manifest.versions.keys() - set(self.settings.without))
+        self._keep_out(more)
+        return bool(more)
+
+    def _keep_out(self, names: Sequence[str]) -> None:
+        self.settings = msgspec.structs.replace(self.settings, without=(*self.settings.without, *names))
+
+    def explain(self, found: Lock) -> None:
+        own_code.report_left_out(self.draft(), self.project.folder)
         versions = found.manifest.versions
         for one in self.parent.requirements:
             has_moved = one.name in versions and not one.specifier.contains(versions[one.name], True)
@@ -122,17 +139,22 @@ class Adoption:
                     f"{self.parent.name}'s {one} gives way, since the project can't have it."
                 )
         self.declared.notes += map(str, found.behind)
-        return found
 
     def _take_users_choices(self) -> None:
         """Applies `--from-index` and `--without` to the lines with an address, so that it isn't fetched."""
         out = set(map(canonicalize_name, self.settings.without))
-        sourced = {fit.likely_name(line): line for line in self.declared.lines if line.requirement.url}
-        if unknown := set(self.from_index) - sourced.keys():
+        sourced: list[tuple[str, Line | Refusal, set[str]]] = [
+            (sources.package_of(one.text), one, set()) for one in self.declared.refusals
+        ]
+        sourced += [
+            (fit.likely_name(x), x, x.requirement.extras) for x in self.declared.lines if x.requirement.url
+        ]
+        if unknown := set(self.from_index) - {name for name, _, _ in sourced} - self.sourceless.keys():
             raise InputError(f"No line takes {min(unknown)} from an address.", "Check --from-index.")
-        for name, line in sourced.items():
+        self.sourceless = {name: one for name, one in self.sourceless.items() if name not in self.from_index}
+        for name, line, extras in sourced:
             if name in self.from_index:
-                plain = target.with_extras(name, line.requirement.extras)
+                plain = target.with_extras(name, extras)
                 self._replace([Refusal(line.origin, line.text, "It is taken from the index.", plain)])
             elif name in out:
                 self._replace([Refusal(line.origin, line.text, f"{name} is kept out.")])
@@ -160,11 +182,15 @@ class Adoption:
             raise refusing.unresolved(error, self._named_in(error), self.nearest) from None
         self._settle(blamed)
 
-    def write_unchecked(self) -> None:
+    def settle_unchecked(self) -> None:
         reason = "Its package's name is known only once it is built: write NAME @ ADDRESS, or drop --no-lock."
         self._take_users_choices()
         unnamed = [line for line in self.declared.lines if line.requirement.name == UNNAMED]
-        self._settle([*self.declared.refusals, *(Refusal(x.origin, x.text, reason) for x in unnamed)])
+        refusals = [*self.declared.refusals, *(Refusal(x.origin, x.text, reason) for x in unnamed)]
+        self._settle(refusals, can_check=False)
+        if names := sorted(self.sourceless):
+            self.declared.notes.append(f"These are kept out, since no index gave them: {', '.join(names)}.")
+            self._keep_out(names)
         self.draft()
 
     def check_python(self) -> None:
@@ -191,20 +217,27 @@ class Adoption:
         refusals = list(
             filter(None, parallel.each(lambda x: fit.refusal(x, catalogue, with_xla), listed, WORKERS))
         )
+        for line in listed:
+            name = line.requirement.name
+            if name not in STACK and catalogue.origins.listings(name)[0][0]:
+                self._private[public(line.text)] = name
         yield from refusals
         if not self.settings.as_of:
             self._move_date(catalogue, [parse_requirement(x.instead) for x in refusals if x.instead])
-        sources = locking.begin(self.project, self.draft(), store, Options(upgrade=True)).sources
+        builder = locking.begin(self.project, self.draft(), store, Options(upgrade=True)).sources
         refused = {(one.origin, one.text) for one in refusals}
-        yield from self._unbuildable([x for x in listed if (x.origin, x.text) not in refused], sources)
+        yield from self._unbuildable([x for x in listed if (x.origin, x.text) not in refused], builder)
         unfetched = []
         for line in (line for line in lines if line.requirement.url):
             try:
-                self._built.append(sources.direct(line.requirement.url or ""))
+                self._built.append(builder.direct(line.requirement.url or ""))
             except (FaultError, InputError, OutsideError) as error:
                 refusal = fit.unfetched(line, error, catalogue)
-                # Only a wheel's address says which release of the index is the same thing.
-                if not (refusal.instead and filename(line.requirement.url or "").endswith(".whl")):
+                # Only the address of a public wheel says which release of the index is the same thing.
+                address = line.requirement.url or ""
+                if not (
+                    refusal.instead and filename(address).endswith(".whl") and sources.is_public(address)
+                ):
                     unfetched.append(refusal)
                 yield refusal
                 continue
@@ -228,21 +261,22 @@ class Adoption:
             if not made.follows:
                 self.settings = msgspec.structs.replace(self.settings, as_of=day)
 
-    def _unbuildable(self, lines: Sequence[Line], sources: Sources) -> Iterator[Refusal]:
+    def _unbuildable(self, lines: Sequence[Line], builder: Sources) -> Iterator[Refusal]:
         """Builds the lines that have only an sdist. A resolver would meet them one by one, which is slow."""
         for line in lines:
             name, bounds = line.requirement.name, line.requirement.specifier
-            versions = sorted(bounds.filter(sources.catalogue.sdists(name)))
-            if versions and not sources.catalogue.matching(name, bounds):
+            versions = sorted(bounds.filter(builder.catalogue.sdists(name)))
+            if versions and not builder.catalogue.matching(name, bounds):
                 try:
-                    self._built.append(sources.pin(name, versions[-1], frozenset()))
+                    self._built.append(builder.pin(name, versions[-1], frozenset()))
                 except FaultError as error:
                     yield fit.unbuilt(line, error)
 
-    def _settle(self, refusals: Sequence[Refusal]) -> None:
+    def _settle(self, refusals: Sequence[Refusal], can_check: bool = True) -> None:
         """Takes what each refusal suggests in place of its line, or fails if the user didn't allow that."""
         if refusals and not self.nearest:
             raise Refused(refusals, "Change those lines, or add --nearest to take what is suggested.")
+        self.sourceless |= sources.left_out(refusals, can_check)
         self._replace(refusals)
         if not (self.declared.lines or all(one.instead for one in refusals)):
             raise Refused(refusals, "Change those lines: without them, nothing that was asked for is left.")
@@ -263,7 +297,7 @@ class Adoption:
             return False
         self._settle([Refusal(line.origin, line.text, f"{rule}.") for line in own])
         self.declared.notes.append(f"{rule.other} is left out: {rule}.")
-        self.settings = msgspec.structs.replace(self.settings, without=(*self.settings.without, rule.other))
+        self._keep_out([rule.other])
         return True
 
     def _release(self, packages: Collection[str], made: Target) -> bool:

@@ -6,31 +6,30 @@ from copy import deepcopy
 import msgspec
 
 from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, ui
+from tpuenv._ground.util import ui
+from tpuenv._stages.lock import saving
 from tpuenv._stages.lock.stage import Lock
 from tpuenv._tools.new import pythons
 from tpuenv._tools.new.adoption import Adoption
 from tpuenv._tools.new.refusing import Unresolved
+from tpuenv._tools.new.target_file import TargetDocument
 from tpuenv.errors import FaultError, InputError
 
 
-def create(adoption: Adoption, store: Store | None) -> Adoption:
+def create(adoption: Adoption, document: TargetDocument, store: Store | None, overwrite: bool) -> Adoption:
     """Writes the target, and with a store also its lock. It gives the attempt that was taken."""
-    before = adoption.path.read_bytes() if adoption.path.exists() else None
-    try:
-        if store is None:
-            attempt = _on(adoption, _allowed(adoption)[0])
-            attempt.write_unchecked()
-        else:
-            attempt, lock = _best(adoption, store)
-            attempt.save(lock)
+    if store is None:
+        attempt = _on(adoption, _allowed(adoption)[0])
+        attempt.settle_unchecked()
+        document.output.write(document.rewritten(attempt.content(), adoption.settings))
         return attempt
-    except BaseException:
-        if before is None:
-            adoption.path.unlink(missing_ok=True)
-        else:
-            files.write(adoption.path, before)
-        raise
+    lock_files = saving.claim(adoption.project.folder / "lockfiles" / adoption.path.stem.lower(), overwrite)
+    attempt, lock = _best(adoption, store)
+    attempt.explain(lock)
+    # The target goes last. So after a kill before it, the same command works again.
+    along = {document.output: document.rewritten(attempt.content(), adoption.settings)}
+    lock_files.write(lock.manifest, lock.body, along)
+    return attempt
 
 
 def _allowed(adoption: Adoption) -> list[str]:
@@ -54,9 +53,10 @@ def _on(adoption: Adoption, python: str, may_loosen: bool = True) -> Adoption:
             f"Python is {python}, which suits the project better than {adoption.parent.python}."
         )
     return Adoption(
-        *(adoption.project, adoption.name, adoption.parent, settings, declared, adoption.nearest),
+        *(adoption.project, adoption.path, adoption.parent, settings, declared, adoption.nearest),
         from_index=adoption.from_index,
         may_loosen=may_loosen,
+        sourceless=dict(adoption.sourceless),
     )
 
 
