@@ -73,6 +73,18 @@ def test_settings_and_comments_outlast_any_runs_and_dependencies_dont(keys, runs
     assert {"format": 1} | now == {"format": 1, "extends": "jax-only", "requirements-from": ["r.txt"], **own}
 
 
+def test_a_comment_stays_beside_what_it_is_about(folder):
+    Path("images").mkdir()
+    text = 'extends = "colab"\nrequirements = [\n  "six", # why\n{}]\n{}\n# Slow.\n[deadlines]\nstep = 9\n'
+    Path("images/t.toml").write_text(text.format('  "old",\n', ""))
+    Path("r.txt").write_text("six\n--pre")
+    assert (
+        "no longer names old"
+        in tpuenv(*["new", "t", "--from=colab", "-r", "r.txt", "--copy", "--overwrite", "--no-lock"]).out
+    )
+    assert Path("images/t.toml").read_text().startswith(text.format("", "pre = true\n"))
+
+
 def new(*flags, status=0):
     return tpuenv("new", "t", "--from=base", "-r", "r.txt", "--overwrite", *flags, status=status)
 

@@ -125,7 +125,7 @@ def write_together(contents: Mapping[Output, bytes]) -> None:
     for output in streams:
         number = descriptor(output.path)
         # Opening /dev/stdout again would empty a file that the shell is appending to.
-        with open(output.path if number is None else os.dup(number), "wb") as stream:
+        with _blaming(output.path), open(output.path if number is None else os.dup(number), "wb") as stream:
             stream.write(contents[output])
 
 

@@ -8,6 +8,7 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
@@ -76,22 +77,27 @@ class TargetDocument:
 
     def _edited(self, new: Table) -> str:
         before, old = _RECORD.sub("", self._text).rstrip("\n") + "\n", _table(self.says)
-        try:
+        added: Table = {}
+        with suppress(TOMLKitError, tomli.TOMLDecodeError):
             document = tomlkit.parse(before)
-            spelled = {key.lower().replace("_", "-"): key for key in document}
-            for key in old | new:
-                if old.get(key) != new.get(key):
+            spelled = {_plain(key): key for key in document}
+            for key in (key for key in old | new if old.get(key) != new.get(key)):
+                if key in spelled or isinstance(new[key], dict):
                     _set(document, spelled.get(key, key), new.get(key))
+                else:
+                    added[key] = new[key]
             text = document.as_string()
-            tomli.loads(text)
-        except (TOMLKitError, tomli.TOMLDecodeError) as error:
-            raise InputError(
-                f"{self.output.path} can't be rewritten with its settings kept: {error}.",
-                "Write its tables plainly, as [name] with one key a line.",
-            ) from None
-        # A comment outlives the value that it stood beside.
-        orphans = Counter(_comments(before)) - Counter(_comments(text))
-        return "\n".join([text.rstrip("\n"), *orphans.elements(), ""])
+            # A comment outlives the value that it stood beside.
+            orphans = Counter(_comments(before)) - Counter(_comments(text))
+            end, lines = _end_of_keys(text), "".join(f"{comment}\n" for comment in orphans.elements())
+            text = text[:end] + lines + tomli_w.dumps(added) + text[end:]
+            said = {_plain(key): value for key, value in tomli.loads(text, parse_float=str).items()}
+            if _table(msgspec.convert(said, TargetFile)) == new:
+                return text
+        raise InputError(
+            f"{self.output.path} can't be rewritten with its settings kept.",
+            "Write its tables plainly, as [name] with one key a line.",
+        )
 
 
 def keys(content: TargetFile) -> list[str]:
@@ -124,6 +130,17 @@ def _checksums(table: Table) -> Iterator[str]:
 
 def _comments(text: str) -> list[str]:
     return [comment.rstrip() for comment in _TEXT_OR_COMMENT.findall(text) if comment]
+
+
+def _plain(key: str) -> str:
+    return key.lower().replace("_", "-")
+
+
+def _end_of_keys(text: str) -> int:
+    """Finds the place above the first table. tomlkit would add a key between a table and its comment."""
+    masked = _TEXT_OR_COMMENT.sub(lambda found: ("#" if found[1] else "x") * len(found[0]), text)
+    first_table = re.search(r"^([ \t]*#*\n){0,100}[ \t]*\[", masked, re.MULTILINE)
+    return first_table.start() if first_table else len(text)
 
 
 def _set(table: Any, key: str, value: Any) -> None:
