@@ -119,7 +119,9 @@ def edits(data):
     yield data + b"\n# my note\n"
     yield data.replace(b"{", b'{"note": "mine",', 1) if data.startswith(b"{") else b"mine " + data
     if b"tpuenv-checksum" in data:
-        yield data.replace(b"1", b"2") if b"<svg" in data else data[:-20] + data[-19:]
+        yield data.replace(b"1", b"2") if b"<svg" in data else re.sub(rb"[a-z](?=[^a-z]*\Z)", b"x", data)
+    if b'"color"' in data:
+        yield re.sub(rb'"color": "\w+"', b'"color": "ff00ff"', data)
 
 
 @pytest.mark.parametrize("command", WRITTEN)

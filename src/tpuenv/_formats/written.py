@@ -5,6 +5,7 @@ known by its shape, and an edit that keeps the shape goes unseen.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -78,12 +79,12 @@ def is_badge(data: bytes) -> bool:
     return bool(has_state) and b'id="anybadge_' in data and not checksums.is_edited(data)
 
 
-def is_badge_endpoint(data: bytes, target: str) -> bool:
+def is_badge_endpoint(data: bytes, target: str, colours: Iterable[str]) -> bool:
     found = _object(data)
     if found.keys() != {"schemaVersion", "label", "message", "color"}:
         return False
-    said = f"{found['label']} {found['message']} {found['color']}"
-    return bool(re.fullmatch(rf"{re.escape(target)}(-no-tpu)? {_STATE} [0-9a-f]{{6}}", said))
+    is_known = found["label"] in (target, f"{target}-no-tpu") and f"#{found['color']}" in colours
+    return is_known and bool(re.fullmatch(_STATE, str(found["message"])))
 
 
 def _is_record(data: bytes, model: type[msgspec.Struct], supported: int) -> bool:
@@ -92,7 +93,8 @@ def _is_record(data: bytes, model: type[msgspec.Struct], supported: int) -> bool
         msgspec.convert(found, model)
     except msgspec.ValidationError:
         return False
-    return found["format"] <= supported and found.keys() <= set(model.__struct_encode_fields__)
+    has_keys = found.keys() <= {"checksum", *model.__struct_encode_fields__}
+    return has_keys and found["format"] <= supported and not checksums.is_edited(data)
 
 
 def is_manifest(data: bytes) -> bool:

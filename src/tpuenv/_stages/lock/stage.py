@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
 from msgspec.structs import replace
 from packaging.version import Version
 
@@ -16,7 +17,7 @@ from tpuenv._ground.model.manifest import BuildTools, Conda, Manifest, Wheel
 from tpuenv._ground.model.project import Project
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import WORKERS, Store
-from tpuenv._ground.util import files, parallel, ui, user_files
+from tpuenv._ground.util import checksums, files, parallel, ui, user_files
 from tpuenv._means.interpreter import interpreter
 from tpuenv._stages.lock import (
     asked,
@@ -82,7 +83,8 @@ def write(project: Project, target: Target, lock: Lock, overwrite: bool = False)
 def upgrade_os(project: Project, store: Store, overwrite: bool = False) -> None:
     output = user_files.claim(project.own_os_path, written.is_os_pins, overwrite, saving.HINT)
     ui.say("Pinning Debian's current packages")
-    output.write(files.pretty(debian.resolve_os(store)))
+    pins = msgspec.to_builtins(debian.resolve_os(store))
+    output.write(checksums.filled(files.pretty({"checksum": checksums.BLANK, **pins})))
 
 
 def make(project: Project, target: Target, store: Store, options: Options | None = None) -> Lock:

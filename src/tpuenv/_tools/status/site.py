@@ -71,7 +71,8 @@ def write(rows: Sequence[Row], folder: Path, repository: Reference | None, overw
         badge = badge.replace("<svg", f"<!-- {checksums.BLANK} -->\n<svg", 1)
         add(f"badges/{name}.svg", written.is_badge, checksums.filled(badge.encode()))
         endpoint = {"schemaVersion": 1, "label": row.image, "message": row.state, "color": colour[1:]}
-        add(f"badges/{name}.json", partial(written.is_badge_endpoint, target=name), files.pretty(endpoint))
+        is_endpoint = partial(written.is_badge_endpoint, target=name, colours=COLOURS.values())
+        add(f"badges/{name}.json", is_endpoint, files.pretty(endpoint))
         if row.certificate:
             add(f"certificates/{name}.json", written.is_certificate, files.pretty(row.certificate))
     add("index.html", written.is_status_page, checksums.filled(page(rows, repository).encode()))
