@@ -168,10 +168,10 @@ def test_a_lock_keeps_the_users_requirements_and_a_copy_of_edited_ones(mirror):
     tpuenv("lock", "--overwrite")
     locked("six", "flax")
     assert len(list(path.parent.iterdir())) == 2
-    for number, edit in enumerate([b"sympy\n", b"# my note\n"], 1):
+    for number, edit, flags in [(1, b"sympy\n", []), (2, b"# my note\n", ["--overwrite"])]:
         path.write_bytes(edited := path.read_bytes() + edit)
         write_target("t", f"six=={number}")
-        assert f"edited-{number}.txt" in tpuenv("lock").err
+        assert f"edited-{number}.txt" in tpuenv("lock", *flags).err
         assert path.with_name(f"requirements.edited-{number}.txt").read_bytes() == edited
     assert read_lock().versions["six"] == "2.0"
 

@@ -29,7 +29,7 @@ class LockFiles:
         path, text = self.requirements.path, (requirements.header(lock) + body).encode()
         contents = {self.requirements: text, self.manifest: files.pretty(lock), **(along or {})}
         before = path.read_bytes() if path.is_file() else b""
-        if self.requirements.overwrite or before in (b"", text) or not self._is_edited(before):
+        if before == text or not _has_mark(before) or not self._is_edited(before):
             user_files.write_together(contents)
             return
         names = (path.with_name(f"requirements.edited-{number}.txt") for number in count(1))
@@ -44,12 +44,16 @@ class LockFiles:
         return has_own_comment or requirements.digest(text) != pinned
 
 
+def _has_mark(data: bytes) -> bool:
+    return _MARK in files.as_text(data)
+
+
 def claim(folder: Path, overwrite: bool = False) -> LockFiles:
     """Fails if a file in a lock's folder is the user's own."""
     if (folder / MANIFEST).is_file():
         # The next lock starts from this one, so no flag gets past a manifest that can't be read.
         manifest.read(folder / MANIFEST)
     return LockFiles(
-        user_files.claim(folder / REQUIREMENTS, lambda data: _MARK in files.as_text(data), overwrite, HINT),
+        user_files.claim(folder / REQUIREMENTS, _has_mark, overwrite, HINT),
         user_files.claim(folder / MANIFEST, written.is_manifest, overwrite, HINT),
     )
