@@ -91,7 +91,7 @@ def _judge(found: dict[str, Any]) -> None:
     outcomes, lines = found["outcomes"], found["traceback"].splitlines()
     if outcomes.get("failed"):
         # The first line names the test, and pytest starts the lines of the error itself with E.
-        error = next((line[1:].strip() for line in lines if line.startswith("E ")), lines[-1])
+        error = next((line[1:].strip() for line in lines if line.startswith("E ")), " ".join(lines[1:]))
         raise NotPassed(f"{lines[0]} failed: {error[:400]}")
     if found["interruption"] or found["unfinished"]:
         why = f" ({found['interruption'][:200]})" if found["interruption"] else ""

@@ -176,6 +176,14 @@ def test_a_bundle_whose_lock_lists_files_in_place_of_a_wheel_is_still_checked(pr
         freshness.require_installed(Project(), installed, Path("env"), Store())
 
 
+def test_a_requirement_that_only_the_backend_knows_is_in_the_lock_or_is_named(project):
+    write({"hook.py": "about['needs'] = 'six sympy requests;os_name==\"nt\"'"})
+    assert list(in_use().left_out) == ["sympy"]
+    write_target("t", more='requirements-from = ["."]\nwithout = ["sympy"]')
+    tpuenv("lock", "t")
+    assert not in_use().left_out
+
+
 def test_a_failed_build_names_the_ignored_file_that_it_missed(project):
     write({"hook.py": "open('VERSION')", "VERSION": "1", ".dockerignore": "VERSION"})
     said = tpuenv("build", "t", status=1).err

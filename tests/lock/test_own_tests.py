@@ -45,6 +45,12 @@ def test_what_stays_out_of_a_folder_of_tests_is_named():
 
 
 @pytest.mark.usefixtures("mirror")
+def test_the_projects_folder_may_be_the_folder_of_tests():
+    spec = spec_of({"test_a.py": TEST, "README.md": "", "sub/helper.py": ""}, 'tests = ["."]')
+    assert (spec["tests"], len(spec["test_folders"]["."]), spec["left_out"]) == ([], 3, {})
+
+
+@pytest.mark.usefixtures("mirror")
 def test_only_the_names_in_imports_must_have_a_module():
     assert spec_of({}, 'imports = ["six"]')["must_import"] == ["six"]
     assert spec_of({}, "")["must_import"] == []

@@ -183,6 +183,8 @@ class Manifest(Record, frozen=True, kw_only=True):
     """A lockfile has none. They are built and added when the lock is put to use."""
     left_out: dict[str, str] = {}
     """What the target declares and the image lacks, with the reason. This too is added at use."""
+    has_tests_at_top: bool = False
+    """Whether `tests` names the project's folder itself, which its pins can't tell. It is added at use."""
     test_patterns: dict[str, tuple[str, ...]] = {}
     """The project's own settings for which names pytest takes for tests. This too is added at use."""
 

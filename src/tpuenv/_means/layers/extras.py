@@ -83,7 +83,9 @@ def _tests(lock: Manifest, prefix: str) -> dict[str, object]:
         if not pin.destination.startswith(f"{TESTS}/"):
             continue
         path = prefix + pin.destination.removeprefix(PREFIX)
-        if inside := pin.destination.removeprefix(f"{TESTS}/").partition("/")[2]:
+        if lock.has_tests_at_top and pin.url == "." + pin.destination.removeprefix(TESTS):
+            folders.setdefault(".", []).append(path)
+        elif inside := pin.destination.removeprefix(f"{TESTS}/").partition("/")[2]:
             folders.setdefault(pin.url.removeprefix("./").removesuffix(f"/{inside}"), []).append(path)
         else:
             named.append(path)

@@ -17,11 +17,13 @@ from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files
 from tpuenv._means.sources.from_source import Build
 from tpuenv._means.sources.history import History
+from tpuenv.errors import FaultError
 
 HISTORY = ".git"
 """Among the files that a build read, this stands for the repository."""
 LINK = "-> "
 _COMPILERS = re.compile(r"(gcc|g\+\+|clang|rustc)(-\d+)?")
+_SHA256 = re.compile(r"[0-9a-f]{64}")
 _POETRY = '\n[build-system]\nrequires = ["poetry-core"]\nbuild-backend = "poetry.core.masonry.api"\n'
 _STAND_IN = b"# tpuenv withheld file %d\n"
 
@@ -37,7 +39,7 @@ class Copy:
 
     root: Path
     given: Mapping[str, str]
-    """Each file's path, with `LINK` and its target if it is a link."""
+    """Each file's path, with its sha256 if that is known, or with `LINK` and its target."""
     history: History | None
     withheld: Sequence[str] = ()
     """The paths at which a line of text stands in for a file, to learn whether the build wants it."""
@@ -75,6 +77,9 @@ class ProjectBuild:
             else:
                 shutil.copyfile(copy.root / path, root / path)
                 (root / path).chmod(0o755 if (copy.root / path).stat().st_mode & 0o100 else 0o644)
+                # The wheel is cached under these hashes, so it must be made of the very same files.
+                if (sha256 := _SHA256.match(state)) and files.file_hash(root / path) != sha256[0]:
+                    raise FaultError(f"{path} changed while the project was read.", "Run the command again.")
         for number, path in enumerate(copy.withheld):
             (root / path).write_bytes(_STAND_IN % number)
         if copy.history:

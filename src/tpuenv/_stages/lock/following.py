@@ -1,6 +1,7 @@
 """A target that points at the project's own files has the dependencies that those name now."""
 
 import dataclasses
+import re
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -91,7 +92,8 @@ def with_dependencies(path: Path, own: TargetFile, declared: "Dependencies", par
     made = targets.merge(path, expanded(own, declared, parent), base)
     packages = {package.name: package for package in (*made.packages, *declared.packages)}
     installed = tuple(package for name, package in packages.items() if name not in made.without)
-    return dataclasses.replace(made, parent=parent, follows=True, packages=installed)
+    replaced = (*made.replaced, *(canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in own.instead))
+    return dataclasses.replace(made, parent=parent, follows=True, packages=installed, replaced=replaced)
 
 
 def _unbounded(requirement: Requirement) -> Requirement:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuenv._formats.packages import own as own_packages
 from tpuenv._ground.model import os_pins
 from tpuenv._ground.model.manifest import CODE_LAYER, File, Manifest, OwnPackage, Pin
 from tpuenv._ground.model.project import REQUIREMENTS, Project
@@ -203,6 +202,8 @@ def _has_same_packages(installed: Manifest, lock: Manifest, root: Path) -> bool:
 
 def _of_editable(package: OwnPackage) -> tuple[object, ...]:
     """An edit reaches an editable package by itself, unless it is to the scripts or to where the code is."""
+    from tpuenv._formats.packages import own as own_packages
+
     places = own_packages.places(package)
     return package.scripts, {
         name: path for name, path in places.items() if not places.get(name.rpartition(".")[0])

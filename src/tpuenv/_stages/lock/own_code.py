@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from tpuenv._ground.compat.releases import LIBTPUS
 from tpuenv._ground.model.manifest import Manifest, OwnPackage
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import Store
@@ -78,11 +79,20 @@ def as_last_built(lock: Manifest, target: Target, root: Path) -> Manifest | None
 def _with(lock: Manifest, found: Sequence["Built"], target: Target, root: Path) -> Manifest:
     packages = tuple(built.package for built in found)
     imported = [one.name for one in packages if target.imports is None or one.name in target.imports]
+    left_out = {path: why for built in found for path, why in built.left_out.items()}
+    # A backend may compute requirements that can't be read from the project's files.
+    known = {*lock.wanted_versions, *LIBTPUS, *target.without, *target.replaced}
+    for built in found:
+        for name in sorted(set(built.needs) - known - {package.name for package in target.packages}):
+            left_out[name] = (
+                f"The wheel of {built.package.name} requires {name}, which is not in the lock. "
+                "Add it to the target's `requirements`, or to `without`."
+            )
     lock = replace(
         lock,
         packages=packages,
         named=tuple(sorted({*lock.named, *imported})) if imported else lock.named,
-        left_out={path: why for built in found for path, why in built.left_out.items()},
+        left_out=left_out,
     )
     return own_tests.added(lock, target, root)
 

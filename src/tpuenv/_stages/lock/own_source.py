@@ -23,6 +23,7 @@ LARGE = 16 << 20
 """A larger file may be a checkpoint, so it is read only if the build is seen to want it."""
 MAX_INSIDE = 2000
 """How many entries of an ignored folder are looked at, from the top down."""
+_NEVER_WANTED = (".git", "__pycache__")
 
 
 @dataclass
@@ -70,8 +71,12 @@ class _Walk:
             path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
             if path in self.packages:
                 self.folder(path, path)
-            elif self._is_of_a_tool(path):
+            elif path.name in _NEVER_WANTED:
                 continue
+            elif self._is_of_a_tool(path):
+                # Among a package's files, such a thing may be meant as data.
+                if any((self.found.root / above / "__init__.py").exists() for above in path.parents[:-1]):
+                    self._hide(path, "looks like a cache, an environment or a result of tpuenv")
             elif is_folder and any(package.is_relative_to(path) for package in self.packages):
                 self.folder(path, named, above_why or self._why_hidden(path, True, named))
             elif why := above_why or self._why_hidden(path, is_folder, named):
@@ -84,13 +89,14 @@ class _Walk:
     def _is_of_a_tool(self, path: Path) -> bool:
         """Knows caches, environments, tpuenv's own files, and what an earlier build left behind."""
         full, root = self.found.root / path, self.found.root
-        if path.name in (".git", "__pycache__") or path.suffix == ".egg-info":
+        if path.suffix == ".egg-info":
             return True
         if not (os.access(full, os.R_OK) and os.path.isdir(full)):
             return os.access(full, os.R_OK) and outputs.is_own_file(full, root)
         if any(os.path.exists(full / mark) for mark in ("pyvenv.cfg", "conda-meta", cache.TAG)):
             return True
-        is_leftover = path.name == "build" and any(full.glob("bdist.*"))
+        is_build = path.name == "build" and path.parent in self.packages
+        is_leftover = is_build and (any(full.glob("bdist.*")) or any(full.glob("lib*/")))
         return is_leftover or outputs.is_own_folder(full, self.target, root)
 
     def _why_hidden(self, path: Path, is_folder: bool, named: Path) -> str:
@@ -119,7 +125,7 @@ class _Walk:
             is_open = os.access(self.found.root / folder, os.R_OK | os.X_OK)
             for name in sorted(os.listdir(self.found.root / folder)) if is_open else ():
                 is_folder = os.path.isdir(self.found.root / folder / name)
-                if name == "__pycache__" or (is_folder and self._is_of_a_tool(folder / name)):
+                if name in _NEVER_WANTED or (is_folder and self._is_of_a_tool(folder / name)):
                     continue
                 if is_folder:
                     waiting.append(folder / name)

@@ -39,7 +39,9 @@ def added(lock: Manifest, target: Target, root: Path) -> Manifest:
                 left_out[name] = f"{name} has tests and is not in the image. `tpuenv lock` says why."
         for setting, names in _patterns(root, Path(entry)).items():
             patterns[setting] = tuple(dict.fromkeys([*patterns.get(setting, ()), *names]))
-    return replace(lock, left_out=lock.left_out | left_out, test_patterns=patterns)
+    return replace(
+        lock, left_out=lock.left_out | left_out, test_patterns=patterns, has_tests_at_top="." in target.tests
+    )
 
 
 def _test_files(folder: Path, target: Target, root: Path) -> Iterator[Path]:

@@ -12,11 +12,15 @@ from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
+from tpuenv._ground.model import markers
 from tpuenv._ground.model.manifest import CODE_LAYER, BuildTools, Manifest, OwnPackage, Wheel, site_packages
 from tpuenv._ground.model.target import Target
 from tpuenv._ground.store.downloads import Store
+from tpuenv._ground.store.index import wheel_metadata
 from tpuenv._ground.util import files, ui
 from tpuenv._means.recipe import recipe
 from tpuenv._means.sources import from_project
@@ -32,6 +36,8 @@ _LITTER = re.compile(r"(.*/)?\..*|.*(~|\.(pyc|pyo|log|orig|bak|tmp))")
 class Built(msgspec.Struct, frozen=True):
     package: OwnPackage
     members: tuple[str, ...]
+    needs: tuple[str, ...]
+    """The packages that the wheel requires on the target's Python, with no extra."""
     read: dict[str, str]
     """The state of each file that the build read, and of the repository if it read that."""
     left_out: dict[str, str] = {}
@@ -91,6 +97,7 @@ class Maker:
             wheel, read, now = self._pin(path), work.read(), states(copy)
             with zipfile.ZipFile(path) as archive:
                 members = {name: _hash(archive, name) for name in archive.namelist()}
+                needs = tuple(self._needs(archive))
                 points = [one for one in members if re.fullmatch(r"[^/]+\.dist-info/entry_points\.txt", one)]
         hashes = {path: self._content(copy, path) for path in copy.given}
         sources = own_layout.sources(members, hashes)
@@ -103,7 +110,15 @@ class Maker:
         )
         # Copying an empty file may leave no trace, and some file systems keep none at all.
         used = {*read, *sources.values()} if read else now.keys()
-        return Built(package, tuple(members), {path: now[path] for path in sorted(used)})
+        return Built(package, tuple(members), needs, {path: now[path] for path in sorted(used)})
+
+    def _needs(self, archive: zipfile.ZipFile) -> Iterator[str]:
+        environment = markers.environment(self.lock.interpreter.version) | {"extra": ""}
+        for line in parse_email(wheel_metadata(archive))[0].get("requires_dist", []):
+            with suppress(ValueError):
+                need = Requirement(line)
+                if need.marker is None or need.marker.evaluate(environment):
+                    yield canonicalize_name(need.name)
 
     def _content(self, copy: Copy, path: str) -> str:
         is_known = path not in self.survey.large and not copy.given[path].startswith(from_project.LINK)
