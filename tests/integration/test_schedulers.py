@@ -59,6 +59,8 @@ DIFFERENT = (
     *(POD + name for name in ("schedulerName", "imagePullSecrets", "priorityClassName", "volumes.0.name")),
     POD + "shareProcessNamespace",
     *(f"{POD}containers.0.{name}" for name in ("name", "command", "env", "ports", "volumeMounts.0.name")),
+    *(f"{POD}{name}.{number}" for name in ("volumes", "containers.0.volumeMounts") for number in (1, 2, 3)),
+    POD + "containers.0.securityContext.readOnlyRootFilesystem",
     POD + "containers.0.resources.requests",  # Kubernetes' default is the limit.
 )
 

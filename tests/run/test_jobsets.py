@@ -127,13 +127,14 @@ def test_several_slices_of_spot_nodes_wait_in_a_queue(published):
     }
     assert [one["key"] for one in pod["tolerations"]] == ["google.com/tpu", "cloud.google.com/gke-spot"]
     assert (pod["hostNetwork"], pod["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
-    assert pod["containers"][0]["securityContext"] == {"privileged": True}
+    assert pod["containers"][0]["securityContext"] == {"readOnlyRootFilesystem": True, "privileged": True}
     assert {"name": "JAX_COMPILATION_CACHE_DIR", "value": "gs://b/c"} in pod["containers"][0]["env"]
 
 
 def test_a_pod_has_no_privilege_and_no_host_network_that_it_doesnt_need():
     pod = pod_of(asked("v6e-16")[0])
-    assert "hostNetwork" not in pod and "securityContext" not in pod["containers"][0]
+    assert "hostNetwork" not in pod
+    assert pod["containers"][0]["securityContext"] == {"readOnlyRootFilesystem": True}
     assert "hostNetwork" not in pod_of(asked("v6e-16", slices=2, host_network=False)[0])
     assert pod_of(asked("v6e-16", host_network=True)[0])["hostNetwork"]
 

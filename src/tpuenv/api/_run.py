@@ -44,7 +44,7 @@ class RunResult(Result):
     command: list[str] = field(default_factory=list)
     """The `docker`, `podman` or `gcloud` command that starts the job. The sandbox has none."""
     prepare: list[str] = field(default_factory=list)
-    """After a dry run for a slice, the command that comes first and pulls the image."""
+    """After a dry run, the command that comes first. A slice has one, and so has `root` under Docker."""
     manifest: dict[str, Any] | None = None
     """The JobSet."""
     script: str = ""

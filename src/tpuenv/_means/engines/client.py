@@ -19,12 +19,15 @@ from tpuenv._means.engines.base import Container, Unavailable, flags
 from tpuenv.errors import OutsideError
 
 OWN_FAILURE = 125
+_READ_ONLY_DEV = "--tmpfs=/dev:ro,dev,mode=755"
 
 
 @dataclass(frozen=True)
 class Client:
     sudo: bool = False
     name: ClassVar[str] = "Docker"
+    read_only: ClassVar[tuple[str, ...]] = ("--read-only",)
+    """The flags that make the image read-only, and add no folder that ends with the container."""
 
     def command(self, *words: str, passing: Iterable[str] = ()) -> list[str]:
         """Gives the command line. `passing` names the variables that Docker takes from our environment."""
@@ -49,6 +52,11 @@ class Client:
     def run_flags(self, as_user: bool) -> list[str]:
         """Gives what this program's `run` needs, beyond the flags that all take."""
         return []
+
+    def read_only_dev(self) -> list[str]:
+        """Gives the flags that keep root from writing in /dev. A new /dev needs a new /dev/pts too."""
+        devpts = "volume-opt=type=devpts,volume-opt=device=devpts,volume-opt=o=ptmxmode=666"
+        return [_READ_ONLY_DEV, f"--mount=type=volume,target=/dev/pts,volume-nocopy,{devpts}"]
 
     def _pull_flags(self, image: Reference) -> list[str]:
         return []
@@ -97,6 +105,7 @@ class PodmanClient(Client):
     """Podman takes Docker's command lines, with a few flags more."""
 
     name: ClassVar[str] = "Podman"
+    read_only: ClassVar[tuple[str, ...]] = ("--read-only", "--read-only-tmpfs=false")
 
     def command(self, *words: str, passing: Iterable[str] = ()) -> list[str]:
         return ["podman", *words]
@@ -116,6 +125,12 @@ class PodmanClient(Client):
             if as_user:
                 flags.append("--userns=keep-id")
         return flags
+
+    def read_only_dev(self) -> list[str]:
+        # Without root, Podman passes each chip as a mount, which it would drop along with its own /dev.
+        if os.geteuid() != 0:
+            return []
+        return [_READ_ONLY_DEV, "--mount=type=devpts,target=/dev/pts"]
 
     def _pull_flags(self, image: Reference) -> list[str]:
         """Docker allows plain HTTP for a registry on this machine, and Podman must be told to."""

@@ -53,7 +53,7 @@ def arguments(root: Path, container: Container, online: bool = False) -> list[st
     # bubblewrap makes the mount points before the root turns read-only.
     found = [*_isolation(), "--bind" if container.mounts else "--ro-bind", str(root), "/"]
     found += ["--proc", "/proc", "--dev", "/dev", "--ro-bind", "/sys", "/sys"]
-    found += ["--tmpfs", "/tmp", "--tmpfs", "/root", "--chdir", container.folder]
+    found += ["--chdir", container.folder]
     for node in container.tpu.nodes if container.tpu else ():
         found += ["--dev-bind", node, node]
     if not (online or container.tpu):
@@ -103,6 +103,7 @@ class Sandbox:
     def run(self, image: Image, container: Container, writable: Mapping[Path, str] | None = None) -> Outcome:
         with _root(image) as root:
             options = [*arguments(root, container), *_variables(image, container)]
+            options += ["--tmpfs", "/tmp", "--tmpfs", "/root"]
             for outside, inside in (writable or {}).items():
                 options += ["--bind", str(outside), inside]
             return self._start(options, container, {})
@@ -111,15 +112,19 @@ class Sandbox:
     def line(
         self, image: Image, container: Container, *, online: bool, terminal: bool
     ) -> Iterator[list[str]]:
-        """Gives the command for a user's own job, which holds for as long as the block lasts."""
+        """Gives the command for a user's own job, which holds for as long as the block lasts.
+
+        The job can write only to its mounts.
+        """
         with _root(image) as root:
             options = [*arguments(root, container, online), *_variables(image, container)]
             if terminal:
                 # A shell needs the terminal's session, to have jobs of its own.
                 options.remove("--new-session")
-            for mount in container.mounts:
+            # An outer mount would hide one that came before it.
+            for mount in sorted(container.mounts, key=lambda mount: mount.target.count("/")):
                 options += ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
-            sandbox = [*self._command, *options, "--remount-ro", "/", "--"]
+            sandbox = [*self._command, *options, "--remount-ro", "/dev", "--remount-ro", "/", "--"]
             # Ctrl-C or a lost terminal would end bubblewrap, and so kill the job with no warning.
             yield [
                 *_DEAF_TO_THE_TERMINAL,

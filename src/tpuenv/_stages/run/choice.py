@@ -1,5 +1,6 @@
 """The image that a job runs in, and what is known of it."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,12 @@ class Chosen:
     assurance: Callable[[Certificate], str] = lambda _: "It was certified on this machine."
     built: Image | None = None
     fallback: str = ""
+    lock: str = ""
+    """The digest of the image's lock."""
+
+    @property
+    def environment(self) -> str:
+        return f"{self.name}-{hashlib.sha256(self.lock.encode()).hexdigest()[:12]}"
 
     def certificate(self, accelerator: str) -> Certificate | None:
         """Gives the certificate for that accelerator if there is one, or else the image's own."""
@@ -72,6 +79,7 @@ def published(image: Published) -> Chosen:
         image.certificates,
         reference,
         image.assurance,
+        lock=facts.lock,
     )
 
 
@@ -79,7 +87,7 @@ def unbuilt(lock: Manifest, no_tpu: bool) -> Chosen:
     """Names a target's image without building it, which is enough for a dry run."""
     image = Image(lock, (), Cache(), no_tpu or bool(lock.unpinned))
     ui.say(f"The line needs {image.tag} in Docker: `tpuenv build {image.name}` puts it there.")
-    return Chosen(image.name, image.tag, lock.accelerator, image.no_tpu)
+    return Chosen(image.name, image.tag, lock.accelerator, image.no_tpu, lock=lock.digest)
 
 
 def built(
@@ -101,4 +109,5 @@ def built(
         found,
         built=image,
         fallback=taken.fallback,
+        lock=lock.digest,
     )

@@ -3,10 +3,10 @@
 import re
 
 from tpuenv._ground.model.machine import Tpu
-from tpuenv._means.engines.base import ON_CPU, SHARED_MEMORY, Container, flags
-from tpuenv._means.engines.client import Client
-from tpuenv._means.engines.mounts import HUGGING_FACE, WORK, Mount
-from tpuenv._stages.run import compile_cache
+from tpuenv._means.engines.base import ON_CPU, Container, flags
+from tpuenv._means.engines.client import Client, PodmanClient
+from tpuenv._means.engines.mounts import WORK, Mount
+from tpuenv._stages.run import storage
 from tpuenv._stages.run.host import Host
 from tpuenv._stages.run.job import Job
 
@@ -27,29 +27,43 @@ def _mount(mount: Mount) -> str:
     return "--mount=" + ",".join(map(_csv_field, fields))
 
 
-def mounts(job: Job, host: Host) -> list[Mount]:
-    own = [
-        Mount(host.folder, WORK),
-        Mount(host.hugging_face, HUGGING_FACE),
-        Mount(host.xla, compile_cache.FOLDER),
-    ]
-    return list({mount.target: mount for mount in (*own, *job.mounts)}.values())
+def _file_system(client: Client, job: Job, host: Host) -> list[str]:
+    """Gives the flags that leave nothing writable but what `storage` keeps."""
+    words = list(client.read_only)
+    if (job.root or host.may_be_root) and not storage.is_mounted("/dev", job.mounts):
+        words += client.read_only_dev()
+    for target, name in storage.volumes(job).items():
+        words.append(f"--volume={name}:{target}")
+    return words + [_mount(mount) for mount in storage.mounts(job, host)]
 
 
 def variables(job: Job, host: Host, tpu: Tpu | None) -> dict[str, str | None]:
     env: dict[str, str | None] = {
-        "HF_HOME": HUGGING_FACE,
-        compile_cache.JAX_VARIABLE: compile_cache.JAX_FOLDER,
+        **storage.variables(job, host),
         # Docker's init then signals a shell's children and torch_xla's workers too.
         "TINI_KILL_PROCESS_GROUP": "1",
         "PYTHONUNBUFFERED": "1",
     }
     if not job.root:
-        env |= {"HOME": "/tmp", "USER": host.login}
+        env["USER"] = host.login
     if not tpu:
         env.update(ON_CPU)
     env.update(job.env)
     return env
+
+
+def filling(client: Client, job: Job, *extra: str) -> list[str]:
+    """Gives the command that must come before the job's, if it needs one.
+
+    Docker mounts its init in /usr/sbin, where a volume hides it. So the volume is filled with a copy of
+    /usr that has the init.
+    """
+    volume = storage.volumes(job).get("/usr")
+    if volume is None or isinstance(client, PodmanClient):
+        return []
+    once = "[ -e /new/.filled ] || { cp -a /usr/. /new && touch /new/.filled; }"
+    words = ["run", "--rm", *extra, "--init", "--network=none", f"--volume={volume}:/new", job.image]
+    return client.command(*words, "flock", "/new", "sh", "-c", once)
 
 
 def command(client: Client, job: Job, host: Host, tpu: Tpu | None, *extra: str) -> list[str]:
@@ -60,15 +74,13 @@ def command(client: Client, job: Job, host: Host, tpu: Tpu | None, *extra: str) 
         words.append(f"--name={job.name}")
     if tpu:
         words += flags(Container((), tpu=tpu))
-    else:
-        words.append(f"--shm-size={SHARED_MEMORY >> 30}g")
     if job.privileged and "--privileged" not in words:
         words.append("--privileged")
     if not job.root:
         groups = () if "--group-add=keep-groups" in own_flags else host.groups
         words += [f"--user={host.user}", *(f"--group-add={group}" for group in groups)]
     env = variables(job, host, tpu)
-    words += [*map(_mount, mounts(job, host)), f"--workdir={WORK}"]
+    words += [*_file_system(client, job, host), f"--workdir={WORK}"]
     words += [f"--env={name}" if value is None else f"--env={name}={value}" for name, value in env.items()]
     passing = [name for name, value in env.items() if value is None]
     return client.command(*words, job.image, *job.command, passing=passing)

@@ -7,8 +7,7 @@ from typing import Literal
 
 from tpuenv._ground.store.settings import Settings
 from tpuenv._ground.util import process
-from tpuenv._means.engines.client import Client
-from tpuenv._stages.run import host, scripts
+from tpuenv._stages.run import host
 from tpuenv.errors import OutsideError, UnreachableError
 
 Kind = Literal["tpu-vm", "instance", "group", "regional-group"]
@@ -93,11 +92,3 @@ class Slice:
         """Gives `ssh(script)` as a user would type it."""
         command = self.ssh(script)
         return command[2] if command[0] == "sh" else host.shell(command)
-
-    def everywhere(self, *commands: Sequence[str]) -> list[str]:
-        """Gives the command that runs `commands`, one after another, on every worker."""
-        return self.ssh(" && ".join(map(host.shell, commands)))
-
-    def prepare(self, client: Client, image: str) -> list[str]:
-        """Gives the command that pulls the image on every worker."""
-        return self.ssh(scripts.pull(client, image))

@@ -8,9 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tpuenv._ground.util import places
 from tpuenv._means.engines.mounts import Mount
 from tpuenv.errors import InputError
 
+_DATA = ".local/share/tpuenv"
 _MARK = "\0"
 """Stands around what a worker's shell is to expand. No argument or variable can hold it."""
 
@@ -24,8 +26,16 @@ class Host:
     folder: str
     hugging_face: str
     xla: str
+    kept: str
+    """The folder that holds the jobs' homes and temporary folders."""
+    name: str
     groups: tuple[int, ...] = ()
     is_here: bool = False
+
+    @property
+    def may_be_root(self) -> bool:
+        """Who the user is on a worker shows only there."""
+        return not self.is_here or self.user.startswith("0:")
 
     def path(self, text: str) -> str:
         """Makes a path that the user typed absolute on this host."""
@@ -43,32 +53,43 @@ class Host:
 def here(nodes: Iterable[str] = (), folder: Path = Path()) -> Host:
     """Describes this machine, for a job that runs in `folder`. Under sudo, the user is who typed it."""
     uid, gid, login, home = os.getuid(), os.getgid(), os.environ.get("USER") or "user", str(Path.home())
+    data = str(places.home())
     if uid == 0 and os.environ.get("SUDO_UID", "0") != "0":
         uid = int(os.environ["SUDO_UID"])
         gid = int(os.environ.get("SUDO_GID", uid))
         with suppress(KeyError):
             login, home = pwd.getpwuid(uid).pw_name, pwd.getpwuid(uid).pw_dir
+        if not (os.environ.get("TPUENV_HOME") or os.environ.get("XDG_DATA_HOME")):
+            data = f"{home}/{_DATA}"
     cache = os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache"
     groups = {*os.getgroups(), *(os.stat(node).st_gid for node in nodes if os.path.exists(node))}
-    hugging_face = os.path.abspath(os.environ.get("HF_HOME") or f"{cache}/huggingface")
-    extra = tuple(sorted(groups - {0, gid}))
-    work = os.path.abspath(folder)
-    return Host(f"{uid}:{gid}", login, home, work, hugging_face, f"{cache}/tpuenv-xla", extra, is_here=True)
-
-
-def make_caches(host: Host) -> None:
-    """Makes the cache folders as the user's own, since Docker would make them as root's."""
-    uid, gid = map(int, host.user.split(":"))
-    for cache in (host.hugging_face, host.xla):
-        for folder in reversed([path for path in (Path(cache), *Path(cache).parents) if not path.exists()]):
-            folder.mkdir(exist_ok=True)
-            os.chown(folder, uid, gid)
+    return Host(
+        user=f"{uid}:{gid}",
+        login=login,
+        home=home,
+        folder=os.path.abspath(folder),
+        hugging_face=os.path.abspath(os.environ.get("HF_HOME") or f"{cache}/huggingface"),
+        xla=f"{cache}/tpuenv-xla",
+        kept=f"{data}/jobs-{uid}",
+        name=os.uname().nodename,
+        groups=tuple(sorted(groups - {0, gid})),
+        is_here=True,
+    )
 
 
 def worker() -> Host:
     """Describes a worker of a slice, in words that its own shell will expand."""
     uid, gid, login, home = (f"{_MARK}{x}{_MARK}" for x in ("$(id -u)", "$(id -g)", "$(id -un)", "$HOME"))
-    return Host(f"{uid}:{gid}", login, home, home, f"{home}/.cache/huggingface", f"{home}/.cache/tpuenv-xla")
+    return Host(
+        user=f"{uid}:{gid}",
+        login=login,
+        home=home,
+        folder=home,
+        hugging_face=f"{home}/.cache/huggingface",
+        xla=f"{home}/.cache/tpuenv-xla",
+        kept=f"{home}/{_DATA}/jobs-{uid}",
+        name=f"{_MARK}$(uname -n){_MARK}",
+    )
 
 
 def shell(words: Iterable[str]) -> str:

@@ -23,6 +23,8 @@ class Job:
     grace: int = DEFAULT_GRACE
     """Seconds from SIGTERM to SIGKILL."""
     privileged: bool = False
+    environment: str = ""
+    """A name that the images of one lock share, under which what a job installs is kept."""
 
 
 def check_name(text: str) -> str:

@@ -7,13 +7,16 @@ from typing import Any
 import yaml
 
 from tpuenv._ground.util import ui
-from tpuenv._stages.run import nodes
+from tpuenv._stages.run import nodes, storage
 from tpuenv._stages.run.job import Job
 from tpuenv._stages.run.nodes import Placement
 from tpuenv.errors import InputError
 
 _PORTS = {"runtime": 8471, "metrics": 8431}
 RESTARTS = 3
+_TEMPORARY = "/tpuenv/tmp"
+# Programs can't do without these, which a pod with no claim has no way to keep. Other writes fail.
+_SCRATCH = {"shm": "/dev/shm", "temporary": _TEMPORARY, "downloads": "/root/.cache", "logs": "/tmp/tpu_logs"}
 
 
 def _literal(text: str) -> str:
@@ -24,14 +27,22 @@ def _literal(text: str) -> str:
 def _pod(job: Job, chips: int, secrets: Sequence[str]) -> dict[str, Any]:
     if passed := [name for name, value in job.env.items() if value is None]:
         raise InputError(f"A pod can't take {passed[0]} from this shell.", "Give its value, or use --secret.")
-    volumes = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
-    mounts: list[dict[str, Any]] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    volumes: list[dict[str, Any]] = []
+    mounts: list[dict[str, Any]] = []
+    for name, path in _SCRATCH.items():
+        if not storage.is_mounted(path, job.mounts):
+            volumes.append({"name": name, "emptyDir": {"medium": "Memory"} if name == "shm" else {}})
+            mounts.append({"name": name, "mountPath": path})
     for number, mount in enumerate(job.mounts):
         if not (mount.target and re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", mount.source)):
             raise InputError(f"A pod can't mount {mount.source}.", "Write --mount VOLUME-CLAIM:/path.")
         volumes.append({"name": f"claim-{number}", "persistentVolumeClaim": {"claimName": mount.source}})
         mounts.append({"name": f"claim-{number}", "mountPath": mount.target, "readOnly": mount.read_only})
-    env = {"PYTHONUNBUFFERED": "1", **job.env}
+    # libtpu's lock file is in /tmp, which is read-only or else shared with other pods.
+    env = {"PYTHONUNBUFFERED": "1", "TMPDIR": _TEMPORARY, "ALLOW_MULTIPLE_LIBTPU_LOAD": "1", **job.env}
+    security = {"readOnlyRootFilesystem": True}
+    if job.privileged:
+        security["privileged"] = True
     container = {
         "name": "job",
         "image": job.image,
@@ -41,7 +52,7 @@ def _pod(job: Job, chips: int, secrets: Sequence[str]) -> dict[str, Any]:
         "ports": [{"name": name, "containerPort": port, "protocol": "TCP"} for name, port in _PORTS.items()],
         "resources": {side: {"google.com/tpu": str(chips)} for side in ("requests", "limits")},
         "volumeMounts": mounts,
-        "securityContext": {"privileged": True} if job.privileged else None,
+        "securityContext": security,
     }
     return {
         "restartPolicy": "Never",

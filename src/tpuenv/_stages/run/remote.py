@@ -40,13 +40,13 @@ class Remote:
     def stop_line(self) -> str:
         return self.workers.line(self.scripts.docker("stop", self.scripts.name))
 
-    def prepare(self, image: str) -> None:
+    def prepare(self, image: str, script: str) -> None:
         ui.say(f"Pulling {image} on every worker of {self.workers.name}")
         first, *others = self.workers.connections()
         # A first connection makes an SSH key and adds it to the project, which two at once would both do.
         failure = _step(first, "true", process.watch) if others else Outcome()
         if not failure.status:
-            failure = self._everywhere(self.scripts.prepare(image), process.watch)
+            failure = self._everywhere(script, process.watch)
         if failure.status == NAME_TAKEN:
             raise InputError(
                 f"A worker already has a container named {self.scripts.name}, so nothing was started.",

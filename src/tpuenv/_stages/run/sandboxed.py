@@ -12,7 +12,7 @@ from tpuenv._ground.util import process
 from tpuenv._means.engines.base import Container
 from tpuenv._means.engines.mounts import WORK
 from tpuenv._means.engines.sandbox import Sandbox
-from tpuenv._stages.run import docker_line
+from tpuenv._stages.run import docker_line, storage
 from tpuenv._stages.run.attend import as_a_shell_reports, passing_signals
 from tpuenv._stages.run.host import Host
 from tpuenv._stages.run.job import Job
@@ -36,7 +36,7 @@ def run(
     stated = {name: value for name, value in variables.items() if value is not None}
     # These may be secrets, so they stand on no command line.
     passed = {name: os.environ[name] for name in variables.keys() - stated.keys() if name in os.environ}
-    container = Container(job.command or ["python"], stated, tpu, docker_line.mounts(job, host), WORK)
+    container = Container(job.command or ["python"], stated, tpu, storage.mounts(job, host), WORK)
     with (
         image.cache.in_use(),
         sandbox.line(image, container, online=online, terminal=terminal) as line,

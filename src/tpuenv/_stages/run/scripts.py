@@ -9,16 +9,12 @@ import secrets
 from dataclasses import dataclass, field
 
 from tpuenv._means.engines.client import OWN_FAILURE, Client
-from tpuenv._stages.run import host
+from tpuenv._stages.run import docker_line, host, storage
+from tpuenv._stages.run.host import Host
+from tpuenv._stages.run.job import Job
 
 NAME_TAKEN = 98
 """The exit status of a worker that has another container of the job's name."""
-
-
-def pull(client: Client, image: str) -> str:
-    worker = host.worker()
-    folders = host.shell(["mkdir", "-p", worker.hugging_face, worker.xla])
-    return f"{folders} && {host.shell(client.command('pull', '--quiet', image))}"
 
 
 def _alone(script: str) -> str:
@@ -44,11 +40,14 @@ class Scripts:
         """Prints the id of this run's container, if there is one."""
         return self.docker("ps", "--all", "--quiet", f"--filter=label={self.label}", *filters)
 
-    def prepare(self, image: str) -> str:
+    def prepare(self, job: Job, worker: Host) -> str:
         """It is a step of its own, because a worker that started while others still pull would time out."""
         namesake = self.docker("ps", "--all", "--quiet", f"--filter=name=^{self.name}$")
         refuse = f"echo A container is already named {self.name}. >&2; exit {NAME_TAKEN}"
-        return f'if [ -n "$({namesake})" ]; then {refuse}; fi; {pull(self.client, image)}'
+        steps = [storage.preparing(job, worker), self.docker("pull", "--quiet", job.image)]
+        if filling := docker_line.filling(self.client, job):
+            steps.append(host.shell(filling))
+        return f'if [ -n "$({namesake})" ]; then {refuse}; fi; {" && ".join(steps)}'
 
     def forget(self) -> str:
         """Removes the container if it has ended, so that printed lines can start the job anew."""
@@ -88,8 +87,8 @@ class Scripts:
         return f'{kill} >/dev/null || [ -z "$({self._ours("--filter=status=running")})" ]'
 
     def remove(self) -> str:
-        """It fails on a worker where the job still runs."""
-        return f'[ -z "$({self._ours()})" ] || {self.docker("rm", self.name)} >/dev/null'
+        """It fails on a worker where the job still runs. Volumes that have a name stay."""
+        return f'[ -z "$({self._ours()})" ] || {self.docker("rm", "--volumes", self.name)} >/dev/null'
 
     def undo(self) -> str:
         stop = f'[ -z "$({self._ours()})" ] || {self.docker("stop", self.name)} >/dev/null'

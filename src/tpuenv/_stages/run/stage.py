@@ -13,7 +13,7 @@ from tpuenv._ground.util import process, ui
 from tpuenv._means.engines.base import machine_variables
 from tpuenv._means.engines.client import OWN_FAILURE, Client
 from tpuenv._means.engines.sandbox import Sandbox
-from tpuenv._stages.run import compile_cache, docker_line, host, lookup
+from tpuenv._stages.run import compile_cache, docker_line, host, lookup, storage
 from tpuenv._stages.run.attend import attend
 from tpuenv._stages.run.choice import Chosen
 from tpuenv._stages.run.job import Job
@@ -42,7 +42,7 @@ def launch(
     request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox | None = None
 ) -> Launch:
     """Starts the job where the request says. On this machine it runs in `folder`, under `engine`."""
-    job = replace(job, image=chosen.image)
+    job = replace(job, image=chosen.image, environment=chosen.environment)
     if chosen.no_tpu and (request.jobset or request.slice):
         ui.warn(f"{chosen.name} has no libtpu, so it can't use the slice's chips")
     if engine:
@@ -89,7 +89,12 @@ def _here(request: Request, job: Job, chosen: Chosen, folder: Path, engine: Clie
     is_offline = tpu is None and Settings().index_only
     if is_offline and request.host_network:
         raise InputError("TPUENV_INDEX_ONLY forbids --host-network.", "Drop one of the two.")
-    host.make_caches(caller)
+    if isinstance(engine, Sandbox) and os.geteuid() == 0 and not caller.may_be_root:
+        # Under sudo the sandbox stays root, and must leave no file of root's in the user's home.
+        job = replace(job, root=True)
+    storage.prepare(job, caller)
+    if not request.dry_run:
+        storage.announce(job, caller, has_volumes=isinstance(engine, Client))
     stdout = process.STDERR if request.stdout_to_stderr else None
     if isinstance(engine, Sandbox):
         from tpuenv._stages.run import sandboxed
@@ -109,13 +114,16 @@ def _here(request: Request, job: Job, chosen: Chosen, folder: Path, engine: Clie
         flags.append("--network=none")
     elif request.host_network and tpu is None:
         flags.append("--network=host")
-    if chosen.reference is None:
-        flags.append("--pull=never")
-    line = docker_line.command(engine, job, caller, tpu, *flags)
+    pulling = [] if chosen.reference else ["--pull=never"]
+    first = docker_line.filling(engine, job, *pulling)
+    line = docker_line.command(engine, job, caller, tpu, *flags, *pulling)
     if request.dry_run:
-        return Launch(script=host.shell(line), command=line)
+        script = " && ".join(host.shell(words) for words in (first, line) if words)
+        return Launch(script=script, command=line, prepare=first)
     if chosen.reference:
         engine.pull(chosen.reference)
+    if first:
+        process.run(first)
     return _start_here(job, line, engine, terminal, stdout)
 
 
@@ -152,14 +160,16 @@ def _on_slice(request: Request, job: Job, chosen: Chosen) -> Launch:
     client, tpu = Client(request.sudo), machine.expected(accelerator)
     scripts = Scripts(client, job.name)
     start = scripts.start(docker_line.command(client, detached, worker, tpu, f"--label={scripts.label}"))
+    prepare = scripts.prepare(detached, worker)
     if request.dry_run:
-        first = f"{scripts.forget()}; {scripts.prepare(job.image)}"
+        first = f"{scripts.forget()}; {prepare}"
         second = start if job.detach else f"{start} && {scripts.watch()}"
         lines = f"{workers.line(first)}\n{workers.line(second)}"
         return Launch(script=lines, command=workers.ssh(second), prepare=workers.ssh(first))
 
     remote = Remote(workers, scripts)
-    remote.prepare(job.image)
+    remote.prepare(job.image, prepare)
+    storage.announce(detached, worker)
     remote.start(start)
     if job.detach:
         return Launch(command=workers.ssh(start), follow=remote.follow_line, stop=remote.stop_line)
