@@ -21,7 +21,9 @@ from tpuenv._ground.model.project import Project
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files
 from tpuenv._means.layers import plan
+from tpuenv._means.sources import from_project
 from tpuenv._stages.lock import freshness, own_layout, own_source
+from tpuenv.errors import FaultError
 
 PROJECT = backend.SYSTEM + '[project]\nname = "app"\ndependencies = ["six"]\n'
 
@@ -172,7 +174,7 @@ def test_a_bundle_whose_lock_lists_files_in_place_of_a_wheel_is_still_checked(pr
     assert installed.digest == files.digest(files.canonical(stored))
     freshness.require_installed(Project(), installed, Path("env"), Store())
     write({"lib/__init__.py": "N = 2"})
-    with pytest.raises(Exception, match="has changed since"):
+    with pytest.raises(FaultError, match="has changed since"):
         freshness.require_installed(Project(), installed, Path("env"), Store())
 
 
@@ -182,6 +184,22 @@ def test_a_requirement_that_only_the_backend_knows_is_in_the_lock_or_is_named(pr
     write_target("t", more='requirements-from = ["."]\nwithout = ["sympy"]')
     tpuenv("lock", "t")
     assert not in_use().left_out
+
+
+@pytest.mark.parametrize(
+    ("settings", "code", "added"),
+    [
+        ("", "My_App/a.py", 'include = ["My_App", "My_App.*"]'),
+        ("", "my_app.py", 'py-modules = ["my_app"]'),
+        ("[tool.poetry]", "my_app/a.py", "poetry.core"),
+        ("", "src/my_app/a.py", ""),
+        (backend.SYSTEM, "my_app/a.py", ""),
+    ],
+)
+def test_only_a_project_that_names_no_backend_is_given_settings(folder, settings, code, added):
+    write({"pyproject.toml": settings, code: "", "configs/a.yaml": ""})
+    found = from_project._default_settings(folder / "pyproject.toml", "my-app")
+    assert added in found and bool(added) == bool(found)
 
 
 def test_a_failed_build_names_the_ignored_file_that_it_missed(project):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from tpuenv._formats.entries import MTIME
 from tpuenv._ground.model.manifest import Manifest, OwnPackage, Source, Wheel
@@ -85,11 +86,11 @@ class ProjectBuild:
         if copy.history:
             copy.history.write(self._head.parents[1])
         settings = root / self._package.folder / "pyproject.toml"
-        if settings.is_file():
-            data = files.read_toml(settings, files.CHUNK)
-            # Poetry builds such a project with its own backend, where pip would try setuptools.
-            if "poetry" in data.get("tool", {}) and "build-system" not in data:
-                settings.write_bytes(settings.read_bytes() + _POETRY.encode())
+        if settings.is_file() and (more := _default_settings(settings, self._package.name)):
+            # The copy of a link is replaced, so that the file behind it stays as it is.
+            text = settings.read_bytes() + more.encode()
+            settings.unlink()
+            settings.write_bytes(text)
         # With the same old times everywhere, the wheel depends on no clock, and a read leaves a trace.
         for file in self._files().values():
             os.utime(file, (MTIME, MTIME))
@@ -118,6 +119,26 @@ class ProjectBuild:
                 if member.file_size < 100 and (path := stand_ins.get(archive.read(member), "")):
                     found[path] = member.filename
         return found
+
+
+def _default_settings(settings: Path, name: str) -> str:
+    """Gives what to add to a `pyproject.toml` that says nothing of how it is built."""
+    data, folder = files.read_toml(settings, files.CHUNK), settings.parent
+    if "build-system" in data:
+        return ""
+    # Poetry builds such a project with its own backend, where pip would try setuptools.
+    if "poetry" in data.get("tool", {}):
+        return _POETRY
+    has_settings = any((folder / one).exists() for one in ("src", "setup.py", "setup.cfg"))
+    if has_settings or "setuptools" in data.get("tool", {}):
+        return ""
+    # By itself, setuptools refuses to choose between the project's namesake and a folder like `configs`.
+    for path in sorted(folder.iterdir()):
+        if canonicalize_name(path.name) == name and path.is_dir():
+            return f'\n[tool.setuptools.packages.find]\ninclude = ["{path.name}", "{path.name}.*"]\n'
+        if path.suffix == ".py" and canonicalize_name(path.stem) == name:
+            return f'\n[tool.setuptools]\npy-modules = ["{path.stem}"]\n'
+    return ""
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def of_certificate(failed: Certificate) -> list[Finding]:
     if failed.predicate.no_tpu:
         beside_the_point.add("missing-libtpu")
     # A test of the user's that fails for no known reason says all that there is to say.
-    if all(check.name.startswith("test:") for check in failed.predicate.checks if check.broke):
+    if all(check.name.startswith(("test:", "left-out:")) for check in failed.predicate.checks if check.broke):
         beside_the_point.add("unknown")
     return [finding for finding in diagnose(report) if finding.kind not in beside_the_point]
 
