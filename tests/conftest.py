@@ -39,6 +39,8 @@ def _apart(request, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/no-engine")
         monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "caches"))
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        # The fixtures' bubblewrap is no program, and their interpreter starts this machine's.
+        monkeypatch.setenv("TPUENV_UNCONFINED_BUILDS", "1")
         monkeypatch.setattr(http, "FIRST_PAUSE", 0.001)
 
 

@@ -3,14 +3,13 @@ from pathlib import Path
 
 import pytest
 from fixtures import packages
-from fixtures.certificates import Scripted, certified, check
+from fixtures.certificates import Scripted, check
 from fixtures.world import locked, read_lock, tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._means.prefix import tree
 from tpuenv._stages.install import stage as install
-from tpuenv._tools.compare import search, trials
+from tpuenv._tools.compare import search
 
 
 def has(*patterns):
@@ -120,9 +119,6 @@ def test_an_upgrade_holds_back_what_breaks_and_says_why(mirror, engine, monkeypa
     monkeypatch.setattr(
         engine, "run", lambda image, container: Scripted(verdict(image.lock)).run(image, container)
     )
-    monkeypatch.setattr(
-        trials, "certify_installed", lambda at, **_: certified(Scripted(verdict(tree.installed(at))))
-    )
     (row,) = tpuenv("lock", "t", "--upgrade", "--as-of=2026-01-01", "--certify", "--json").json["targets"]
     assert (read_lock().versions["sympy"], read_lock().versions["six"]) == ("2.0", "1.0")
     six, scipy = row["held_back"]
@@ -133,7 +129,6 @@ def test_an_upgrade_holds_back_what_breaks_and_says_why(mirror, engine, monkeypa
 def test_an_upgrade_that_nothing_mends_writes_nothing(mirror, engine, monkeypatch):
     before = locked("six", as_of="2024-03-19")
     engine.checks = [check("failed")]
-    monkeypatch.setattr(trials, "certify_installed", lambda *_, **__: certified())
     assert (
         "no pin is to blame"
         in tpuenv("lock", "t", "--upgrade", "--as-of=2026-01-01", "--certify", status=1).err

@@ -33,7 +33,7 @@ def test_a_failed_build_blames_only_that_package(mirror):
     packages.publish(mirror.root, sources.sdist("ancient"))
     error = refused("ancient", "six")
     assert error.packages == {"ancient"}
-    assert error.reason == "ancient==1.0 doesn't build."
+    assert error.reason.startswith("ancient-1.0.tar.gz needs tools that can't be had.")
 
 
 def test_a_package_with_only_an_sdist_is_recognised_and_built(mirror):

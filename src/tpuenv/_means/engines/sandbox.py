@@ -24,6 +24,8 @@ _LOOPBACK_ONLY = b"127.0.0.1 localhost\n::1 localhost\n"
 
 _APART = ["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"]
 _NO_NETWORK = ["--unshare-net", "--unshare-uts", "--hostname", "localhost"]
+# Root could otherwise mount a read-only folder again, to write to it.
+_NO_POWERS = ["--cap-drop", "ALL"]
 _DEAF_TO_THE_TERMINAL = ["/bin/sh", "-c", 'trap "" INT HUP; exec "$@"', "sh"]
 
 
@@ -105,7 +107,7 @@ class Sandbox:
             options = [*arguments(root, container), *_variables(image, container)]
             options += ["--tmpfs", "/tmp", "--tmpfs", "/root"]
             for outside, inside in (writable or {}).items():
-                options += ["--bind", str(outside), inside]
+                options += ["--bind", str(outside), inside, *_NO_POWERS]
             return self._start(options, container, {})
 
     @contextmanager
@@ -134,6 +136,15 @@ class Sandbox:
                 "--",
                 *container.command,
             ]
+
+    def confining(self, readable: Sequence[Path], writable: Sequence[Path]) -> list[str]:
+        """Gives the words that leave a command these paths of this machine, and no other and no network."""
+        options = [*_isolation(), *_NO_NETWORK, *_NO_POWERS]
+        options += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
+        for flag, paths in (("--ro-bind", readable), ("--bind", writable)):
+            for path in paths:
+                options += [flag, str(path), str(path)]
+        return [*self._command, *options, "--"]
 
     def run_here(self, container: Container, env: Mapping[str, str], optional: Sequence[str]) -> Outcome:
         """Runs a command on this machine's own files, which are read-only but for the mounts.

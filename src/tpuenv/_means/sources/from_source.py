@@ -1,7 +1,7 @@
-"""A wheel from a source, built by the target's interpreter with pinned tools and no network.
+"""A wheel from a source, built in the sandbox by the target's interpreter, with pinned tools and no network.
 
-Without system packages in the target, the build sees the interpreter and nothing of the host's but git.
-With them it runs in the target's own OS, in the sandbox, and so can use a compiler.
+Without system packages in the target, the build borrows this machine's programs and libraries, to have git.
+With them it runs in the target's own OS, and so can use a compiler. Neither shows it the user's files.
 """
 
 import os
@@ -25,7 +25,8 @@ from tpuenv._ground.model.project import Project
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, process, ui
 from tpuenv._means.engines import choice
-from tpuenv._means.engines.base import Container
+from tpuenv._means.engines.base import Container, Unavailable
+from tpuenv._means.engines.sandbox import Sandbox
 from tpuenv._means.layers import making, plan
 from tpuenv._means.prefix import tree
 from tpuenv._means.sources import checkout
@@ -37,6 +38,9 @@ _ENVIRONMENT = {"SOURCE_DATE_EPOCH": str(MTIME), "PYTHONHASHSEED": "0", "LC_ALL"
 _COMPILER_FLAGS = {"CFLAGS": "-O2 -g0", "CXXFLAGS": "-O2 -g0"}
 _NEEDS_COMPILER = "If it needs a compiler, give the target the system package build-essential."
 _SANDBOX_WORK = "/tmp/build"
+# Given the whole work folder, a build could leave a link there through which we would later write.
+_WRITABLE = ("source", "out")
+_UNCONFINED = "TPUENV_UNCONFINED_BUILDS"
 # These words go before a folder and a command. They start the command there, with the usual umask.
 _IN_FOLDER = ["/bin/sh", "-c", 'umask 022 && cd "$0" && exec "$@"']
 
@@ -61,10 +65,12 @@ class Build:
         write: Callable[[], None] | None = None,
     ) -> None:
         """`write` makes the folder `source` in `work`, for a source that is no archive and no commit."""
+        self._is_users_own = write is not None
         self._write = write or partial(checkout.write, source, work / "source", store)
         self._source, self._base, self._work, self._store = source, base, work, store
         self._needs_sandbox = any(pin.layer != "os" for pin in base.debs)
         self._write()
+        (work / "out").mkdir()
         path = work / "source" / source.subdirectory / "pyproject.toml"
         if not (path.exists() or path.with_name("setup.py").exists()):
             raise FaultError(f"{source} has no pyproject.toml or setup.py.", "Name its #subdirectory=.")
@@ -100,10 +106,9 @@ class Build:
         if not quiet:
             ui.say(f"Building {self._source}")
         output = self._work / "out"
-        output.mkdir()
         with self._backend(tools) as backend:
             name = Path(str(backend.build_wheel(self._as_seen(str(output))))).name
-        if not (name.endswith(".whl") and (output / name).is_file()):
+        if not (name.endswith(".whl") and (output / name).is_file()) or (output / name).is_symlink():
             raise self._unsound("Its build backend made no wheel.")
         try:
             with unpacking():
@@ -151,14 +156,16 @@ class Build:
         start = [*_IN_FOLDER, self._as_seen(cwd or "."), "python"]
         if self._needs_sandbox:
             mounts = {
-                self._work: _SANDBOX_WORK,
+                **{self._work / name: f"{_SANDBOX_WORK}/{name}" for name in _WRITABLE},
                 Path(script): "/tmp/hook/run.py",
                 Path(control): "/tmp/control",
             }
             container = Container([*start, "/tmp/hook/run.py", hook, "/tmp/control"], env | _COMPILER_FLAGS)
             status, output = self._in_sandbox(lock, container, mounts)
         else:
-            status, output = self._in_prefix(lock, [*start, script, hook, control], env)
+            status, output = self._in_prefix(
+                lock, [*start, script, hook, control], env, Path(script), Path(control)
+            )
         if status:
             raise self._failure(output.decode(errors="replace"))
 
@@ -166,18 +173,41 @@ class Build:
         """Spells the paths in `text` as the build sees them."""
         return text.replace(str(self._work), _SANDBOX_WORK) if self._needs_sandbox else text
 
-    def _in_prefix(self, lock: Manifest, command: Sequence[str], env: dict[str, str]) -> tuple[int, bytes]:
+    def _in_prefix(
+        self, lock: Manifest, command: Sequence[str], env: dict[str, str], script: Path, control: Path
+    ) -> tuple[int, bytes]:
         prefix = self._work / "tools"
         tree.write(lock, lock.target, prefix, self._store, self._store.fetch_all)
         if git := shutil.which("git"):
             os.symlink(git, prefix / "bin/git")
         site = site_packages(lock.python).replace(PREFIX, str(prefix))
         env = env | {"PATH": f"{prefix}/bin", "HOME": str(self._work), "PYTHONPATH": site}
-        done = process.run([*process.without_network(), *command], env=env, timeout=TIMEOUT, check=False)
+        readable = [script, *_system_folders(git)]
+        writable = [prefix, control, *(self._work / name for name in _WRITABLE)]
+        confined = self._confinement(readable, writable)
+        done = process.run([*confined, *command], env=env, timeout=TIMEOUT, check=False)
         return done.returncode, done.stdout + done.stderr
 
+    def _confinement(self, readable: Sequence[Path], writable: Sequence[Path]) -> list[str]:
+        """Gives the words to put before the build's command. Only the user's own code may do without them."""
+        if os.environ.get(_UNCONFINED) == "1":
+            return process.without_network()
+        try:
+            return self._sandbox().confining(readable, writable)
+        except Unavailable as error:
+            if self._is_users_own:
+                return process.without_network()
+            raise Unavailable(
+                f"Building {self._source} runs its code, which is done only in the sandbox. {error.message}",
+                f"{error.hint} Or bring a bundle, or the built wheel with --find-links. "
+                f"On a machine with nothing to lose, set {_UNCONFINED}=1.",
+            ) from None
+
+    def _sandbox(self) -> Sandbox:
+        return choice.sandbox(Project(self._store.project_folder).os_path, self._store)
+
     def _in_sandbox(self, lock: Manifest, container: Container, mounts: dict[Path, str]) -> tuple[int, bytes]:
-        sandbox = choice.sandbox(Project(self._store.project_folder).os_path, self._store)
+        sandbox = self._sandbox()
         layers = making.layers(plan.steps(lock, self._store), self._store)
         outcome = sandbox.run(Image(lock, layers, self._store.cache), container, mounts)
         return outcome.status, outcome.stdout + outcome.stderr
@@ -193,6 +223,15 @@ class Build:
             packages=[self._source.archive.name] if self._source.archive else [],
             reason=f"{summary}.",
         )
+
+
+def _system_folders(git: str | None) -> list[Path]:
+    """Lists where the shell, git and their libraries lie. All of /usr would be more, such as /usr/src/app."""
+    tops = {Path("/"), Path("/usr")}
+    if git:
+        tops |= {Path(git).parent.parent, Path(git).resolve().parent.parent}
+    folders = [top / name for top in sorted(tops) for name in ("bin", "lib", "lib64", "libexec")]
+    return [path for path in (*folders, Path("/etc/ld.so.cache")) if path.exists()]
 
 
 def _is_requirement(line: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from uv import find_uv_bin
 from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, process, variables
-from tpuenv._stages.lock import libtpu_stubs, relay, wording
+from tpuenv._stages.lock import relay, stubs, wording
 from tpuenv._stages.lock.resolution import Resolution, Resolver, parse
+from tpuenv._stages.lock.stubs import Stubs
 from tpuenv._stages.lock.wheels import GLIBC_MINOR, Catalogue, cutoff
 from tpuenv.errors import OutsideError
 
@@ -22,6 +23,15 @@ UV_TIMEOUT = 600
 PIP_TOOLS_TIMEOUT = 3600
 PIP_TOOLS = ("pip-tools>=7.6", "pip>=26")
 """The first releases that can resolve as of a date."""
+# Even with --only-binary, pip builds a source that some wheel names by its address, in a child Python.
+_PIP_TOOLS_WITH_NO_BUILD = """
+import runpy, sys
+def refuse(event, arguments):
+    if event == "subprocess.Popen" and arguments[0] == sys.executable:
+        sys.exit("No matching distribution: a package needs a source by its address, which pip would run.")
+sys.addaudithook(refuse)
+runpy.run_module("piptools", run_name="__main__")
+"""
 _SHARED_OPTIONS = (
     "-q",
     "--no-header",
@@ -61,12 +71,12 @@ def environment(store: Store) -> dict[str, str]:
 
 
 @contextmanager
-def _uv_settings(catalogue: Catalogue, without: Sequence[str]) -> Iterator[str]:
+def _uv_settings(catalogue: Catalogue, without: Sequence[str], of_sdists: Stubs | None) -> Iterator[str]:
     """Gives `uv.toml`, which holds for as long as the block lasts."""
     settings: dict[str, object] = {"exclude-dependencies": without} if without else {}
     # Our own indexes hold to the date already, and uv would pass over a file with no upload time.
-    stubs = {"url": libtpu_stubs.index(catalogue).as_uri(), "exclude-newer": False}
-    settings |= {"index": [stubs], "index-strategy": "first-index"}
+    first = {"url": stubs.index(catalogue, of_sdists).as_uri(), "exclude-newer": False}
+    settings |= {"index": [first], "index-strategy": "first-index"}
     if not catalogue.extras:
         yield tomli_w.dumps(settings)
         return
@@ -76,7 +86,7 @@ def _uv_settings(catalogue: Catalogue, without: Sequence[str]) -> Iterator[str]:
         for number, extra in enumerate(catalogue.extras)
     ]
     with relay.serving(catalogue) as url:
-        settings["index"] = [stubs, {"url": url, "exclude-newer": False}, *for_logins]
+        settings["index"] = [first, {"url": url, "exclude-newer": False}, *for_logins]
         yield tomli_w.dumps(settings)
 
 
@@ -87,6 +97,7 @@ def _resolver(
     timeout: int,
     without: Sequence[str] = (),
     overrides: Sequence[str] = (),
+    of_sdists: Stubs | None = None,
 ) -> Resolver:
     def resolve(
         requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
@@ -97,7 +108,7 @@ def _resolver(
             (folder / "overrides.in").write_text("\n".join(overrides), "utf-8")
             # Both resolvers keep the pins that they find in the output file.
             (folder / "out.txt").write_text("".join(f"{n}=={v}\n" for n, v in prefer.items()), "utf-8")
-            with _uv_settings(catalogue, without) as settings:
+            with _uv_settings(catalogue, without, of_sdists) as settings:
                 # The settings may hold a login, so they get no file that a killed command could leave.
                 done = process.run(
                     [*command, *_SHARED_OPTIONS],
@@ -123,18 +134,16 @@ def _resolver(
 def uv(
     catalogue: Catalogue,
     pre: bool = False,
-    sources: Collection[str] = (),
-    python: Path | str = sys.executable,
     without: Sequence[str] = (),
     overrides: Sequence[str] = (),
+    of_sdists: Stubs | None = None,
 ) -> Resolver:
-    """`python` reads the metadata of `sources`, the only packages whose sdists are looked at."""
+    """uv takes only wheels, so it runs no package's code. `of_sdists` are shown to it as wheels too."""
     store, platform = catalogue.store, catalogue.platform
     command = [
         *(find_uv_bin(), "pip", "compile", "--only-binary=:all:"),
-        *(f"--no-binary={name}" for name in sources),
         "--config-file=/dev/stdin",
-        f"--python={python}",
+        f"--python={sys.executable}",
         f"--python-version={platform.python}",
         f"--python-platform=x86_64-manylinux_2_{GLIBC_MINOR}",
         f"--exclude-newer={cutoff(platform.as_of).isoformat()}",
@@ -151,7 +160,7 @@ def uv(
         # No proxy can reach the relay.
         direct = env.get("NO_PROXY") or env.get("no_proxy")
         env["NO_PROXY"] = env["no_proxy"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
-    return _resolver(catalogue, command, env, UV_TIMEOUT, without, overrides)
+    return _resolver(catalogue, command, env, UV_TIMEOUT, without, overrides, of_sdists)
 
 
 def pip_tools(catalogue: Catalogue, python: Path) -> Resolver:
@@ -167,7 +176,8 @@ def pip_tools(catalogue: Catalogue, python: Path) -> Resolver:
 
     tools = store.cache.tree(files.digest(files.canonical([PIP_TOOLS, platform.minor])), install)
     command: list[str | Path] = [
-        *(python, "-s", "-m", "piptools", "compile", "--no-config", "--allow-unsafe", "--strip-extras"),
+        *(python, "-s", "-c", _PIP_TOOLS_WITH_NO_BUILD, "compile"),
+        *("--no-config", "--allow-unsafe", "--strip-extras"),
         "--no-emit-options",
         f"--cache-dir={store.cache.path('resolvers', 'pip-tools')}",
         f"--uploaded-prior-to={cutoff(platform.as_of).isoformat()}",
@@ -178,8 +188,8 @@ def pip_tools(catalogue: Catalogue, python: Path) -> Resolver:
     def resolve(
         requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
     ) -> Resolution:
-        stubs = f"--find-links={libtpu_stubs.index(catalogue) / LIBTPU}"
-        with_stubs = _resolver(catalogue, [*command, stubs], env, PIP_TOOLS_TIMEOUT)
+        links = f"--find-links={stubs.index(catalogue) / LIBTPU}"
+        with_stubs = _resolver(catalogue, [*command, links], env, PIP_TOOLS_TIMEOUT)
         return with_stubs(requirements, constraints, prefer)
 
     return resolve

@@ -21,7 +21,9 @@ from tpuenv._ground.model.manifest import (
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import ui
 from tpuenv._stages.lock import libtpu_files
+from tpuenv._stages.lock.resolution import Resolution, Resolver
 from tpuenv._stages.lock.wheels import UNPINNED, Catalogue
+from tpuenv._stages.lock.wording import Unsolvable
 from tpuenv.errors import ResolutionError, UnreachableError
 
 BUCKETS = "https://storage.googleapis.com"
@@ -34,6 +36,32 @@ def nightly_url(version: Version) -> str:
     if Version(version.public) > _LAST_IN_FIRST_BUCKET:
         bucket, spelled = "libtpu-nightly-releases", f"{version.public}+nightly"
     return f"{BUCKETS}/{bucket}/wheels/libtpu-nightly/libtpu_nightly-{quote(spelled)}-py3-none-any.whl"
+
+
+def asking_if_needed(resolver: Resolver, catalogue: Catalogue) -> Resolver:
+    """Gives a resolver that asks the index for libtpu only when an earlier pin can't simply stay."""
+    libtpu = catalogue.origins.libtpu
+
+    def resolve(
+        requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
+    ) -> Resolution:
+        if not libtpu.is_asked:
+            try:
+                found = resolver(requirements, constraints, prefer)
+                version = found.versions.get(LIBTPU)
+                stays = version == prefer.get(LIBTPU) and version in catalogue.pinnable(LIBTPU)
+                if version is None or stays:
+                    return found
+            except Unsolvable as error:
+                if LIBTPU not in error.packages:
+                    raise
+            libtpu.ask_index()
+        if libtpu.is_refused and (pinned := catalogue.pinnable(LIBTPU)):
+            # A release with a hash is worth more than a later one that would have none.
+            prefer = {LIBTPU: max(pinned), **prefer}
+        return resolver(requirements, constraints, prefer)
+
+    return resolve
 
 
 def choose(

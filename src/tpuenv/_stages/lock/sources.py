@@ -1,7 +1,9 @@
 """Pins for what is not a wheel on an index: git, a file's address, and releases with only an sdist."""
 
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from email.parser import BytesHeaderParser
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,6 +15,7 @@ from packaging.version import Version
 from tpuenv._ground.model.manifest import Manifest, Pin, Source, Wheel, filename
 from tpuenv._ground.model.target import with_extras
 from tpuenv._ground.store.downloads import Store
+from tpuenv._ground.store.index import wheel_metadata
 from tpuenv._ground.util import logins, variables
 from tpuenv._means.sources.checkout import Repository
 from tpuenv._means.sources.from_source import Build, ensure
@@ -93,7 +96,26 @@ class Sources:
         for earlier in self.earlier:
             if earlier.source and not earlier.asked and earlier.download.sha256 == archive.sha256:
                 return replace(earlier, source=replace(earlier.source, archive=archive))
-        return self._built(Source(archive=archive))
+        built = self._built(Source(archive=archive))
+        if (built.name, Version(built.version).public) != (name, version.public):
+            raise ResolutionError(
+                f"{archive.filename} builds {built.name} {built.version}, and not what its name says.",
+                "Choose another release.",
+                packages=[name],
+            )
+        self.earlier = [*self.earlier, built]
+        return built
+
+    def requirements_of(self, name: str, version: Version) -> tuple[str, ...]:
+        """Builds a release that has only an sdist, and gives the lines of metadata that a resolver needs."""
+        wheel = self.pin(name, version, frozenset())
+        if not self._store.has(wheel):
+            # The earlier pin stays even if this build's bytes differ, since only its metadata is wanted.
+            wheel = self._built(Source(archive=wheel.download))
+        with zipfile.ZipFile(self._store.fetch(wheel)) as archive:
+            metadata = BytesHeaderParser().parsebytes(wheel_metadata(archive))
+        keys = ("Requires-Python", "Provides-Extra", "Requires-Dist")
+        return tuple(f"{key}: {value}" for key in keys for value in metadata.get_all(key, ()))
 
     def _commit(self, url: str, login: str, source: Source) -> Source:
         parts = urlsplit(url)

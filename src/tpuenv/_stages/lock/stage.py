@@ -3,7 +3,6 @@
 import datetime
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -27,7 +26,6 @@ from tpuenv._stages.lock import (
     following,
     freshness,
     layers,
-    libtpu_stubs,
     moves,
     origins,
     own_files,
@@ -97,11 +95,11 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     wanted = catalogue.platform.applying(target.requirements)
     constraints = [f"{r.name}{r.specifier}" for r in catalogue.platform.applying(target.constraints)]
     prefer = _preferences(earlier, options)
-    resolver = _resolver(options.resolver, catalogue, target, base.conda)
+    resolver = _resolver(options.resolver, sources, target)
     with store.cache.scratch() as wheelhouse:
         steering = Steering(
             [sources.as_local(r, wheelhouse) if r.url else r for r in wanted],
-            libtpu_stubs.asking_if_needed(resolver, catalogue),
+            runtimes.asking_if_needed(resolver, catalogue),
             catalogue,
             prefer,
             target.checks,
@@ -329,16 +327,16 @@ def _preferences(earlier: Sequence[Lock], options: Options) -> dict[str, Version
     return {name: version for name, version in found.items() if name not in moving | {"libtpu-nightly"}}
 
 
-def _resolver(name: str, catalogue: Catalogue, target: Target, conda_pins: Sequence[Conda]) -> Resolver:
-    own = [pin for pin in conda_pins if pin.layer == "python"]
-    python = partial(interpreter, own, catalogue.store)
+def _resolver(name: str, sources: Sources, target: Target) -> Resolver:
+    catalogue = sources.catalogue
     if name == "uv":
         left_out = [*target.without, *(package.name for package in target.packages)]
-        return uv_with_sdists(catalogue, target.pre, left_out, python, list(map(str, target.overrides)))
+        return uv_with_sdists(sources, target.pre, left_out, list(map(str, target.overrides)))
     has_addresses = any(requirement.url for requirement in target.requirements)
     if catalogue.extras or target.pre or target.without or target.overrides or has_addresses:
         raise InputError("pip-tools locks only plain requirements on the main index.", "Drop --resolver.")
-    return resolvers.pip_tools(catalogue, python())
+    python = interpreter([pin for pin in sources.base.conda if pin.layer == "python"], catalogue.store)
+    return resolvers.pip_tools(catalogue, python)
 
 
 def _resolve(

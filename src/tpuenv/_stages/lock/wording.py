@@ -22,7 +22,6 @@ _ABOUT_PYTHON = re.compile(
     r"Python (?:ABI|implementation|version) tag|requested Python version|no usable wheels|has no wheels"
     r"|doesn't build"
 )
-_EXCLUDED = re.compile(r"([\w.-]+)!=")
 # This hint names the relay's address, and an option that tpuenv doesn't have.
 _OTHER_INDEXES = re.compile(r"^ *hint: .*--index-strategy.*$", re.MULTILINE)
 _WORD = re.compile(r"\w[\w.-]*\w|\w")
@@ -38,8 +37,6 @@ class Unsolvable(Exception):
     """The packages that were turned down for having only an sdist."""
     needed: frozenset[str] = frozenset()
     """The packages that another is said to depend on."""
-    with_exclusions: frozenset[str] = frozenset()
-    """The packages for which the account cites a `!=` bound."""
     reason = ""
     """The account's last steps, on one line."""
 
@@ -66,7 +63,6 @@ def unsolvable(stderr: bytes) -> Unsolvable | None:
     error.packages = _names(_WORD.findall(account))
     error.without_wheels = _names(_NO_WHEEL.findall(account))
     error.needed = _names(_NEEDED.findall(" ".join(account.split())))
-    error.with_exclusions = _names(_EXCLUDED.findall(account))
     error.reason = _last_steps(account)
     return error
 

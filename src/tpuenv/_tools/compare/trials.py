@@ -1,11 +1,13 @@
 """Trying mixed environments, and remembering each result until the search is over."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tpuenv._ground.model import machine
+from tpuenv._ground.model.certificate import Certificate
+from tpuenv._ground.model.manifest import Manifest
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, process, ui
 from tpuenv._means.engines.base import ON_CPU
@@ -32,9 +34,18 @@ class Verdict:
 
 class Bisection:
     def __init__(
-        self, mixer: Mixer, store: Store, command: Sequence[str] = (), timeout: int | None = None
+        self,
+        mixer: Mixer,
+        store: Store,
+        command: Sequence[str] = (),
+        timeout: int | None = None,
+        certify: Callable[[Manifest], Certificate] | None = None,
     ) -> None:
-        """With no command, the smoke suite decides, and `timeout` is for each of its checks."""
+        """With no command, the smoke suite decides, and `timeout` is for each of its checks.
+
+        A trial is a prefix on this machine, unless `certify` is given to try it as an image.
+        """
+        self._certify = certify
         self._mixer, self._store, self._command, self._timeout = mixer, store, command, timeout
         question = [
             mixer.good.digest,
@@ -88,14 +99,7 @@ class Bisection:
         """Says how the environment with these changes fails. The text is empty if it passes."""
         applied = self._mixer.closure(changes)
         if (key := " ".join(sorted(applied))) not in self._failures:
-            with self._store.cache.scratch() as scratch:
-                name = install.lay_down(self._mixer.mix(applied), scratch / "env", self._store)
-                if patches := self._mixer.patches(applied):
-                    for patch in patches:
-                        patch.apply(scratch / "env")
-                    # The smoke suite is run only on files that the record vouches for.
-                    record.write(scratch / "env", name, scratch / "env")
-                self._failures[key] = self._try(scratch / "env")
+            self._failures[key] = self._try(applied)
             self._store.cache.write_record("trials", self._key, self._failures)
             what = ", ".join(sorted(applied)) if 0 < len(applied) < 6 else ui.count(len(applied), "change")
             ui.say(
@@ -103,13 +107,22 @@ class Bisection:
             )
         return self._failures[key]
 
-    def _try(self, prefix: Path) -> str:
+    def _try(self, applied: frozenset[str]) -> str:
+        if self._certify:
+            return _broken_checks(self._certify(self._mixer.mix(applied)))
+        with self._store.cache.scratch() as scratch:
+            name = install.lay_down(self._mixer.mix(applied), scratch / "env", self._store)
+            if patches := self._mixer.patches(applied):
+                for patch in patches:
+                    patch.apply(scratch / "env")
+                # The smoke suite is run only on files that the record vouches for.
+                record.write(scratch / "env", name, scratch / "env")
+            return self._try_prefix(scratch / "env")
+
+    def _try_prefix(self, prefix: Path) -> str:
         tpu = machine.detect()
         if not self._command:
-            found = certify_installed(prefix, tpu=tpu, deadline=self._timeout, quiet=True)
-            return "\n".join(
-                f"{check.name}: {check.message}" for check in found.predicate.checks if check.broke
-            )
+            return _broken_checks(certify_installed(prefix, tpu=tpu, deadline=self._timeout, quiet=True))
         seconds = self._timeout or DEFAULT_TIMEOUT
         isolation = process.without_network() if self._store.settings.index_only else []
         env = suite.environment(prefix, {} if tpu else ON_CPU)
@@ -122,3 +135,7 @@ class Bisection:
             return ""
         ending = f"It still ran after {seconds} s." if status is None else f"It ended with status {status}."
         return ui.plain(f"{process.tail(output.encode(), 8)}\n{ending}".strip())
+
+
+def _broken_checks(found: Certificate) -> str:
+    return "\n".join(f"{check.name}: {check.message}" for check in found.predicate.checks if check.broke)

@@ -77,7 +77,9 @@ def upgrade(
         ui.say("The new set fails. Looking for the pin at fault.")
         try:
             verdict = Bisection(
-                Mixer(Pinned(working), Pinned(lock.manifest), store, found.predicate.no_tpu), store
+                Mixer(Pinned(working), Pinned(lock.manifest), store, found.predicate.no_tpu),
+                store,
+                certify=certify,
             ).run()
         except (FaultError, InputError) as error:
             raise FaultError(

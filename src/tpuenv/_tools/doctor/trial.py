@@ -14,7 +14,7 @@ from tpuenv._ground.compat.releases import LIBTPU
 from tpuenv._ground.model.finding import Finding
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import process, ui
-from tpuenv._stages.lock import libtpu_stubs, resolvers, wording
+from tpuenv._stages.lock import resolvers, stubs, wording
 from tpuenv._stages.lock.wheels import Catalogue, Platform, pinned
 from tpuenv._tools.doctor import live
 from tpuenv._tools.doctor.diagnosis import diagnose
@@ -90,7 +90,7 @@ def _in_place_of_libtpu(arguments: Sequence[str], python: Interpreter, store: St
     newest = pinned(catalogue.pin(LIBTPU, version) for version in sorted(catalogue.pinnable(LIBTPU))[-1:])
     if newest and not store.is_refused(newest[0]):
         return []
-    return [f"--index={libtpu_stubs.index(catalogue).as_uri()}"]
+    return [f"--index={stubs.index(catalogue).as_uri()}"]
 
 
 def _judged(first: Finding, python: Interpreter, scratch: Path, seconds: int, pins: tuple[str, ...]) -> Trial:
