@@ -178,6 +178,19 @@ def test_a_bundle_whose_lock_lists_files_in_place_of_a_wheel_is_still_checked(pr
         freshness.require_installed(Project(), installed, Path("env"), Store())
 
 
+def test_a_package_that_cant_be_built_is_named(project):
+    write(
+        {
+            "../lib/pyproject.toml": backend.SYSTEM + '[project]\nname = "far"',
+            "old/setup.py": "setup(name=f())",
+        }
+    )
+    write({"more.txt": "-e ../lib\n-e ./old"})
+    write_target("t", more='requirements-from = [".", "more.txt"]')
+    tpuenv("lock", "t")
+    assert sorted(in_use().left_out) == ["far", "setup.py"]
+
+
 def test_a_requirement_that_only_the_backend_knows_is_in_the_lock_or_is_named(project):
     write({"hook.py": "about['needs'] = 'six sympy requests;os_name==\"nt\"'"})
     assert list(in_use().left_out) == ["sympy"]

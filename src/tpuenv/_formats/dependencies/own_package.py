@@ -14,6 +14,14 @@ from tpuenv.errors import InputError
 
 _BESIDE_THE_CODE = re.compile(r"(?i)tests?|docs?|examples?|scripts|benchmarks?|tools|notebooks|ci")
 
+_NOT_CARRIED = re.compile(r"(?s).*: (the package (?:(\S+) )?itself, .*)")
+
+
+def not_carried(declared: Dependencies) -> dict[str, str]:
+    """Names each package that the project describes and that can't be built, with the reason."""
+    found = filter(None, map(_NOT_CARRIED.fullmatch, declared.not_carried))
+    return {match[2] or "setup.py": match[1] for match in found}
+
 
 def _has_package(folder: Path, name: str) -> bool:
     """Tells a package from a folder of scripts whose `pyproject.toml` only lists their dependencies."""

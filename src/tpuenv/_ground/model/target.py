@@ -105,6 +105,8 @@ class Target:
     follows: bool = False
     """Whether it has requirements that were read from the project's files."""
     packages: tuple[OwnPackage, ...] = ()
+    unbuilt: dict[str, str] = field(default_factory=dict)
+    """The project's packages that can't be built, each with the reason."""
     replaced: tuple[str, ...] = ()
     """The packages whose lines in the project's files `[instead]` replaces or leaves out."""
     compression: Compression = "gzip"
@@ -179,6 +181,7 @@ def merge(path: Path, own: TargetFile, parent: Target | None) -> Target:
             overrides=(*base.overrides, *map(_override, own.overrides)),
             unread=own if own.requirements_from or base.unread else None,
             follows=base.follows,
+            unbuilt={name: why for name, why in base.unbuilt.items() if name not in without | replaced},
             replaced=base.replaced,
             packages=tuple(package for package in base.packages if package.name not in without | replaced),
             compression=_compression(own.compression or base.compression),

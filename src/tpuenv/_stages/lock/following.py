@@ -30,7 +30,7 @@ def followed(project: Project, target: Target) -> Target:
     if not own.requirements_from:
         return targets.merge(target.path, own, parent)
     # The readers take long to import, and the shipped targets need none.
-    from tpuenv._formats.dependencies import reading
+    from tpuenv._formats.dependencies import own_package, reading
 
     paths = [project.folder / name for name in own.requirements_from]
     declared = reading.read(paths, own.extras, None, project.folder)
@@ -42,7 +42,8 @@ def followed(project: Project, target: Target) -> Target:
             f"The project needs Python {declared.requires_python}, and {target.name} has {made.python}.",
             f"Set `python` in {target.path}.",
         )
-    return made
+    unbuilt = made.unbuilt | own_package.not_carried(declared)
+    return dataclasses.replace(made, unbuilt={x: why for x, why in unbuilt.items() if x not in made.without})
 
 
 def _require_usable(declared: "Dependencies", target: Target) -> None:

@@ -30,7 +30,7 @@ def _packages(target: Target) -> tuple[OwnPackage, ...]:
 def added(lock: Manifest, target: Target, root: Path, store: Store) -> Manifest:
     """Adds to a lock what its followed target holds now. A package is built if its files have changed."""
     if not (_packages(target) and interpreter.can_run()):
-        return replace(own_tests.added(lock, target, root), packages=_packages(target))
+        return replace(_with(lock, (), target, root), packages=_packages(target))
     from tpuenv._stages.lock import own_last, own_source, own_wheel
 
     survey, found = own_source.survey(target, root), []
@@ -80,6 +80,10 @@ def _with(lock: Manifest, found: Sequence["Built"], target: Target, root: Path) 
     packages = tuple(built.package for built in found)
     imported = [one.name for one in packages if target.imports is None or one.name in target.imports]
     left_out = {path: why for built in found for path, why in built.left_out.items()}
+    for name, why in target.unbuilt.items():
+        left_out[name] = (
+            f"The image lacks {why}. Mend that, or point `requirements-from` at a file that doesn't need it."
+        )
     # A backend may compute requirements that can't be read from the project's files.
     known = {*lock.wanted_versions, *LIBTPUS, *target.without, *target.replaced}
     for built in found:
