@@ -86,3 +86,24 @@ def test_loosening_a_line_doesnt_hand_its_package_back_to_the_parents_index(base
     with serve(tmp_path / "private") as server:
         said = new(f"--extra-index-url {server.url}/simple", "inner==10", "strict", status=1).err
     assert "r.txt:2: inner==10" in said and "stranger" in said
+
+
+def test_a_folder_that_holds_no_package_is_not_left_out(base):
+    Path("third/inner").mkdir(parents=True)
+    assert "r.txt:2: -e ./third/inner" in new("outer", "-e ./third/inner", status=1).err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ENV PIP_EXTRA_INDEX_URL={}",
+        "ARG UV_INDEX={}",
+        "RUN export PIP_INDEX_URL={}",
+        "RUN PIP_INDEX_URL={} pip install six",
+        "RUN pip config set global.extra-index-url {}",
+    ],
+)
+def test_an_index_that_a_dockerfile_sets_up_is_carried_over(folder, line):
+    Path("Dockerfile").write_text(f"FROM a\n{line.format('https://x.test/simple')}\nRUN pip install outer")
+    tpuenv("new", "t", "--from=colab", "-r", "Dockerfile", "--copy", "--no-lock")
+    assert "https://x.test/simple" in Path("images/t.toml").read_text()

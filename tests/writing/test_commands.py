@@ -16,7 +16,7 @@ from fixtures.world import locked, read_lock, tpuenv, write_target
 
 import tpuenv as package
 from tpuenv._ground.util import files
-from tpuenv._means.prefix import kernel_spec
+from tpuenv._means.prefix import kernel_spec, place
 from tpuenv._stages.install import bundle
 from tpuenv.cli.main import parser
 
@@ -212,3 +212,11 @@ def test_a_kernel_that_the_user_has_edited_stays(project, monkeypatch):
     assert spec.read_text() == edited and not Path("other").exists()
     tpuenv("install", "t", "--prefix=other", "--overwrite")
     assert "/other/bin/python" in spec.read_text()
+
+
+def test_a_bundles_installer_leaves_the_users_kernel_alone(tmp_path):
+    files.write(tmp_path / place.KERNEL, b"")
+    files.write(kernel_spec.path("t"), b"mine")
+    assert place.register(tmp_path, "t") is None and kernel_spec.path("t").read_text() == "mine"
+    kernel_spec.path("t").write_bytes(kernel_spec.content(Path("/earlier"), "t"))
+    assert place.register(tmp_path, "t") and kernel_spec.starts(tmp_path, "t")

@@ -77,8 +77,8 @@ def build(
         find_links: Folders in which to look for files first.
     """
     with calling(project, cache, log) as call:
-        lock, no_tpu = call.lock(target, no_tpu)
         store = call.store(offline, find_links)
+        lock, no_tpu = call.lock(target, no_tpu, store)
         folder = None if output is None else call.path(output)
         if folder:
             layout.check_folder(folder)

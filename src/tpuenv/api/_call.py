@@ -96,7 +96,7 @@ class Call:
         self.caches.append(cache)
         return Store(cache, Settings(offline=offline), folders, self.folder, self.checks)
 
-    def lock(self, name: str, no_tpu: bool, store: "Store | None" = None) -> "tuple[Manifest, bool]":
+    def lock(self, name: str, no_tpu: bool, store: "Store") -> "tuple[Manifest, bool]":
         """Reads a target's lock, and says whether its `-no-tpu` variant is wanted.
 
         The project's own packages are built with `store`, which says whether that must be done offline.
@@ -105,7 +105,7 @@ class Call:
 
         return self._read(freshness.lock_to_use, name, no_tpu, store)
 
-    def current_lock(self, name: str, no_tpu: bool, store: "Store | None" = None) -> "tuple[Manifest, bool]":
+    def current_lock(self, name: str, no_tpu: bool, store: "Store") -> "tuple[Manifest, bool]":
         """Does the same for a command that gives a verdict, which must never be about old content."""
         from tpuenv._stages.lock import freshness
 
@@ -116,14 +116,11 @@ class Call:
         read: "Callable[[Project, Target, Store], Manifest]",
         name: str,
         no_tpu: bool,
-        store: "Store | None",
+        store: "Store",
     ) -> "tuple[Manifest, bool]":
-        from tpuenv._ground.store.cache import Cache
-        from tpuenv._ground.store.downloads import Store
         from tpuenv._stages.lock import secrecy
 
         target = self.project.target_of_image(name)
-        store = store or Store(Cache(self.cache), project_folder=self.project.folder)
         lock = read(self.project, target, store)
         self.checks.append(secrecy.check_lock(lock, target, self.project.folder, store.cache))
         return lock, no_tpu or name.lower() == f"{lock.target}-no-tpu"

@@ -184,10 +184,10 @@ def _certify(request: _Request, call: Call) -> CertifyResult:
 
 
 def _of_prefix(folder: Path, request: _Request, tpu: Tpu | None, call: Call) -> CertifyResult:
-    _check_prefix(folder, request.target, call)
+    store = call.store(request.offline, request.find_links)
+    _check_prefix(folder, request.target, call, store)
     if request.engine or request.attach:
         raise InputError("An installed environment is no image.", "Drop --engine and --attach.")
-    store = call.store(request.offline, request.find_links)
     found = stage.certify_installed(
         folder, accelerator=request.accelerator, tpu=tpu, deadline=request.deadline, store=store
     )
@@ -224,8 +224,8 @@ def _of_target(target: str, request: _Request, tpu: Tpu | None, call: Call) -> C
             "--attach and --sudo are for a published image.",
             "`tpuenv publish` attaches a target's certificates.",
         )
-    lock, no_tpu = call.current_lock(target, request.no_tpu)
     store = call.store(request.offline, request.find_links)
+    lock, no_tpu = call.current_lock(target, request.no_tpu, store)
     accelerator, deadline, tag = request.accelerator, request.deadline, None
     needs_tpu = variants.required_by(request.require)
     with store.cache.in_use():
@@ -260,11 +260,11 @@ def _engine(request: _Request, call: Call, store: Store) -> Engine | None:
         return None
 
 
-def _check_prefix(prefix: Path, target: str | None, call: Call) -> None:
+def _check_prefix(prefix: Path, target: str | None, call: Call, store: Store) -> None:
     lock = tree.installed(prefix)
     if target and (named := call.project.target_of_image(target).name) != lock.target:
         raise InputError(f"{prefix} holds {lock.target}, not {named}.", "Drop the name, or install that one.")
-    freshness.require_installed(call.project, lock, prefix)
+    freshness.require_installed(call.project, lock, prefix, store)
 
 
 def _save(found: Certificate, copy: Output | None, prefix: Path | None) -> Path:

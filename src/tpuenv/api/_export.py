@@ -55,8 +55,8 @@ def export(
     """
     with calling(project, cache, log) as call:
         check_choice("format", format, ("pylock", "bundle", "cyclonedx"))
-        lock, no_tpu = call.lock(target, no_tpu)
         store = call.store(offline, find_links)
+        lock, no_tpu = call.lock(target, no_tpu, store)
         with store.cache.in_use():
             if format == "bundle":
                 path = call.path(output or f"{lock.target}-bundle")

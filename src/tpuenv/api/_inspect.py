@@ -49,8 +49,8 @@ def inspect(
         find_links: Folders in which to look for files first.
     """
     with calling(project, cache, log) as call:
-        lock, no_tpu = call.lock(target, no_tpu)
         store = call.store(offline, find_links)
+        lock, no_tpu = call.lock(target, no_tpu, store)
         with store.cache.in_use():
             variant = stage.variant(lock, store, no_tpu)
             image = stage.build(lock, store, no_tpu=variant.no_tpu)

@@ -59,8 +59,8 @@ def publish(
     """
     with calling(project, cache, log) as call:
         check_level(require)
-        lock, no_tpu = call.current_lock(target, no_tpu)
         store = call.store(offline, find_links)
+        lock, no_tpu = call.current_lock(target, no_tpu, store)
         place = stage.destination(repository)
         signer = signing.to_sign_with(call.key(key), keyless)
         given = {path: certificate.read(path) for path in call.paths(certificates)}

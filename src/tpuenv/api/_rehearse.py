@@ -140,11 +140,11 @@ def rehearse(
         require_linux("Rehearsing")
         store = call.store(offline, find_links)
         if target:
-            lock, no_tpu = call.current_lock(target, no_tpu=False)
+            lock, no_tpu = call.current_lock(target, no_tpu=False, store=store)
         else:
             folder = tree.located(call.path(prefix or ""))
             lock, no_tpu = tree.installed(folder), False
-            freshness.require_installed(call.project, lock, folder)
+            freshness.require_installed(call.project, lock, folder, store)
             checking.require_unchanged(folder, lock, store).drop_bytecode(folder)
         stage.require_libtpu(lock, no_tpu)
         named = accelerator or lock.accelerator

@@ -219,7 +219,7 @@ def run(
             chosen = choice.published(verify.published(target, signer))
             runner = local_engine()
         else:
-            lock, no_tpu = call.lock(target, no_tpu)
+            lock, no_tpu = call.lock(target, no_tpu, store)
             if not dry_run:
                 require_linux("Building an image")
             runner = local_engine()

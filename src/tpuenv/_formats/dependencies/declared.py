@@ -97,7 +97,7 @@ class Refusal(msgspec.Struct, frozen=True):
         force_setattr(self, "reason", variables.concealed(self.reason))
 
     def __str__(self) -> str:
-        nearest = f"Nearest: {self.instead}" if self.instead else "Nearest: leave it out."
+        nearest = f"Nearest: {self.instead}" if self.instead else "There is nothing to take in its place."
         return redact(f"{self.origin}: {self.text[:200]}\n    {self.reason}\n    {nearest}")
 
     def briefly(self) -> str:

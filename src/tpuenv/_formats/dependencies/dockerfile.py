@@ -73,7 +73,7 @@ class _Dockerfile:
             for name, equals, value in (pair.partition("=") for pair in pairs):
                 if equals:
                     self.shell.variables[name] = value
-                if keyword == "ENV":
+                if not self.shell.take_index(origin, name, value) and keyword == "ENV":
                     self._declared.not_carried.append(f"{origin}: the variable {name}; [env] can set it")
         elif keyword == "WORKDIR":
             self._folder = posixpath.join(self._folder, words[0])

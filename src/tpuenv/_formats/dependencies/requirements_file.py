@@ -138,6 +138,9 @@ def _local(declared: Dependencies, path: Path) -> str:
 def _add_folder(declared: Dependencies, origin: str, folder: Path, extras: str) -> None:
     if any((folder / name).is_file() for name in PACKAGE_FILES):
         declared.folders.append((folder, tuple(re.findall(r"[\w.-]+", extras))))
+    elif declared.inside(folder) != Path():
+        # It may be a submodule that isn't checked out, whose name the index has too.
+        raise InputError(f"The folder {folder} has no pyproject.toml or setup.py.")
     else:
         declared.not_carried.append(f"{origin}: the folder {folder}, which has no pyproject.toml or setup.py")
 

@@ -34,6 +34,10 @@ _IDLE_WITH_VALUE = {
 }
 # A target has an interpreter and Python packages of its own, and no use for a GPU's libraries.
 _NOT_FROM_DEBIAN = re.compile(r"(lib)?python[\d.]*(-.*)?|(nvidia|cuda|libcudnn|libnccl).*")
+_INDEX_SETTING = re.compile(
+    r"(?:PIP_|UV_|global\.|install\.)(?:(?P<links>FIND.LINKS)|(?:EXTRA.|DEFAULT.)?INDEX(?:.URL)?)",
+    re.IGNORECASE,
+)
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
 
 
@@ -101,11 +105,25 @@ class Shell:
         for words in commands:
             self._command(origin, [expanded(word, self.variables) for word in words])
 
+    def take_index(self, origin: str, setting: str, value: str) -> bool:
+        """Reads a variable or a setting that tells pip or uv where packages are. Says whether it is one."""
+        found = _INDEX_SETTING.fullmatch(setting)
+        if found:
+            option = "--find-links" if found["links"] else "--extra-index-url"
+            for address in value.split():
+                self._reader.line(origin, f"{option} {address}", Path())
+        return bool(found)
+
     def _command(self, origin: str, words: list[str]) -> None:
         text = " ".join(words)
+        if configured := re.search(r"pip[\d.]* config (?:--\w+ )?set (\S+) (.*)", text):
+            self.take_index(origin, configured[1], configured[2])
         if found := _PIP.match(text) or _APT.match(text) or _CONDA.match(text) or _SYNC.match(text):
             self.installs += 1
             arguments = words[found[0].count(" ") + 1 :]
+            for word in words[: found[0].count(" ")]:
+                name, _, value = word.partition("=")
+                self.take_index(origin, name, value)
             if found.re is _APT:
                 self._apt(origin, arguments)
             elif found.re is _CONDA:
@@ -119,7 +137,7 @@ class Shell:
                 self._forget({canonicalize_name(word) for word in arguments}, len(self._declared.lines))
         elif assigned := re.fullmatch(r"(export )?(\w+)=(.*)", text):
             self.variables[assigned[2]] = assigned[3]
-            if assigned[1]:
+            if assigned[1] and not self.take_index(origin, assigned[2], assigned[3]):
                 self._declared.not_carried.append(f"{origin}: the variable {assigned[2]}; [env] can set it")
         elif not _IDLE.match(text):
             # Only the program is named, since its arguments may hold a secret.

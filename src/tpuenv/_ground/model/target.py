@@ -241,7 +241,7 @@ def _address(url: str, kinds: str) -> str:
 
 
 def _page(url: str) -> str:
-    return _address(url.strip(), "https?://")
+    return _address(url.strip(), r"https?://|\$\{\w+\}")
 
 
 def _package_index(entry: tuple[str, str]) -> tuple[str, str]:

@@ -20,10 +20,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import record, swap
+from . import kernel_spec, record, swap
 
 LOCK = "share/tpuenv/manifest.json"
-KERNEL = "share/tpuenv/kernel/launch.py"
+KERNEL = kernel_spec.LAUNCHER
 _MAX_PREFIX = 200
 _MAX_SHEBANG = 100
 
@@ -127,13 +127,17 @@ def register(prefix: Path, name: str, warn: Callable[[str], None] = _warn) -> Pa
     """Makes it a Jupyter kernel of this user's, if it has one and the user's home can be written."""
     if not (prefix / KERNEL).exists():
         return None
-    data = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "jupyter")
-    folder = Path(os.environ.get("JUPYTER_DATA_DIR") or data, "kernels", f"tpuenv-{name}")
-    argv = [f"{prefix}/bin/python", "-E", f"{prefix}/{KERNEL}", "-f", "{connection_file}"]
-    spec = {"argv": argv, "display_name": f"tpuenv: {name}", "language": "python"}
+    path = kernel_spec.path(name)
+    folder, partial = path.parent, path.with_suffix(".partial")
+    if kernel_spec.starts(prefix, name):
+        return folder
     try:
+        if path.exists() and not kernel_spec.is_ours(path.read_bytes(), name):
+            warn(f"no Jupyter kernel was added, since tpuenv didn't write {path} or it was edited since")
+            return None
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "kernel.json").write_text(json.dumps(spec, indent=2))
+        partial.write_bytes(kernel_spec.content(prefix, name))
+        partial.replace(path.resolve())
     except OSError as error:
         warn(f"no Jupyter kernel was added to {folder} ({error.strerror}); JUPYTER_DATA_DIR moves it")
         return None

@@ -14,7 +14,7 @@ from tpuenv._ground.store import room
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, parallel, ui, user_files
 from tpuenv._means.layers import plan
-from tpuenv._means.prefix import parts, place, record, swap
+from tpuenv._means.prefix import kernel_spec, parts, place, record, swap
 from tpuenv._means.prefix.parts import Part, Placeholders
 from tpuenv._stages.install import stage as install
 from tpuenv.errors import InputError
@@ -23,7 +23,7 @@ FORMAT = 1
 PARTS = 8
 _INSTALLER = [
     Path(place.__file__).parent / "inside/install.py",
-    *(Path(str(module.__file__)) for module in (place, record, swap)),
+    *(Path(str(module.__file__)) for module in (kernel_spec, place, record, swap)),
 ]
 _ABOUT = "bundle.json"
 _NAMES = [_ABOUT, *(f"part-{number}.tpuenv" for number in range(PARTS)), *(x.name for x in _INSTALLER)]

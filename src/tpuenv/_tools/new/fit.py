@@ -13,7 +13,7 @@ from tpuenv._ground.compat import matched, releases
 from tpuenv._ground.compat.families import FAMILIES
 from tpuenv._ground.model.manifest import Manifest, filename
 from tpuenv._ground.model.target import Target, with_extras
-from tpuenv._ground.util import logins
+from tpuenv._ground.util import logins, variables
 from tpuenv._stages.lock import extra_indexes
 from tpuenv._stages.lock.asked import usable_releases
 from tpuenv._stages.lock.wheels import Catalogue
@@ -88,7 +88,7 @@ def unbuilt(line: Line, error: TpuenvError) -> Refusal:
 def may_be_private(line: Line, error: TpuenvError, catalogue: Catalogue) -> bool:
     """Says whether an address that failed may hold a package which the index only has the name of."""
     address = line.requirement.url or ""
-    if logins.split(address)[1] or "ssh://" in address:
+    if variables.VARIABLE.search(address) or logins.split(address)[1] or "ssh://" in address:
         return True
     return isinstance(error, OutsideError) and not extra_indexes.may_do_without(address, catalogue.store)
 
