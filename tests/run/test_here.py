@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from fixtures.certificates import check
 from fixtures.machines import HOSTS, record
-from fixtures.world import locked, tpuenv
+from fixtures.world import locked, tpuenv, write_target
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -157,3 +157,13 @@ def test_bad_usage(folder, words, said):
 def test_the_sandbox_refuses_what_only_a_container_engine_can_do(flag):
     said = tpuenv("run", "jax-only", "--engine=sandbox", flag, "--", "true", status=2).err
     assert f"can't do {flag}" in said
+
+
+def test_a_changed_requirement_is_locked_first_and_never_run_old(mirror, programs):
+    programs.add("docker")
+    locked("six")
+    write_target("t", "six", "sympy")
+    for command in (("run", "t", "--locked"), ("run", "t", "--dry-run"), ("build", "t"), ("export", "t")):
+        assert "Run `tpuenv lock t`" in tpuenv(*command, status=1).err
+    assert "sympy: new -> 1.0" in tpuenv("run", "t", "--", "true").err
+    assert "Locking" not in tpuenv("run", "t", "--locked", "--", "true").err

@@ -15,7 +15,6 @@ from tpuenv.errors import InputError, OutsideError, TpuenvError
 if TYPE_CHECKING:
     from tpuenv._ground.model.manifest import Manifest, Pin
     from tpuenv._ground.model.project import Project
-    from tpuenv._ground.model.target import Target
     from tpuenv._ground.store.cache import Cache
     from tpuenv._ground.store.downloads import Store
 
@@ -97,31 +96,14 @@ class Call:
         return Store(cache, Settings(offline=offline), folders, self.folder, self.checks)
 
     def lock(self, name: str, no_tpu: bool, store: "Store") -> "tuple[Manifest, bool]":
-        """Reads a target's lock, and says whether its `-no-tpu` variant is wanted.
+        """Reads a target's current lock, and says whether its `-no-tpu` variant is wanted.
 
         The project's own packages are built with `store`, which says whether that must be done offline.
         """
-        from tpuenv._stages.lock import freshness
-
-        return self._read(freshness.lock_to_use, name, no_tpu, store)
-
-    def current_lock(self, name: str, no_tpu: bool, store: "Store") -> "tuple[Manifest, bool]":
-        """Does the same for a command that gives a verdict, which must never be about old content."""
-        from tpuenv._stages.lock import freshness
-
-        return self._read(freshness.current_lock, name, no_tpu, store)
-
-    def _read(
-        self,
-        read: "Callable[[Project, Target, Store], Manifest]",
-        name: str,
-        no_tpu: bool,
-        store: "Store",
-    ) -> "tuple[Manifest, bool]":
-        from tpuenv._stages.lock import secrecy
+        from tpuenv._stages.lock import freshness, secrecy
 
         target = self.project.target_of_image(name)
-        lock = read(self.project, target, store)
+        lock = freshness.current_lock(self.project, target, store)
         self.checks.append(secrecy.check_lock(lock, target, self.project.folder, store.cache))
         return lock, no_tpu or name.lower() == f"{lock.target}-no-tpu"
 

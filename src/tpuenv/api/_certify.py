@@ -225,7 +225,7 @@ def _of_target(target: str, request: _Request, tpu: Tpu | None, call: Call) -> C
             "`tpuenv publish` attaches a target's certificates.",
         )
     store = call.store(request.offline, request.find_links)
-    lock, no_tpu = call.current_lock(target, request.no_tpu, store)
+    lock, no_tpu = call.lock(target, request.no_tpu, store)
     accelerator, deadline, tag = request.accelerator, request.deadline, None
     needs_tpu = variants.required_by(request.require)
     with store.cache.in_use():

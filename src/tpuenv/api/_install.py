@@ -62,8 +62,7 @@ def install(
         tpu = machine.detect()
         folder = tree.located(call.path(prefix))
         store = call.store(offline, find_links)
-        read_lock = call.current_lock if certify else call.lock
-        lock, no_tpu = read_lock(target or stage.fitting_target(tpu), no_tpu, store)
+        lock, no_tpu = call.lock(target or stage.fitting_target(tpu), no_tpu, store)
         stage.warn_of_limits(lock, tpu)
         with store.cache.in_use():
             variant = stage.variant(lock, store, no_tpu, prefix=folder)

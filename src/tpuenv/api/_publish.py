@@ -60,7 +60,7 @@ def publish(
     with calling(project, cache, log) as call:
         check_level(require)
         store = call.store(offline, find_links)
-        lock, no_tpu = call.current_lock(target, no_tpu, store)
+        lock, no_tpu = call.lock(target, no_tpu, store)
         place = stage.destination(repository)
         signer = signing.to_sign_with(call.key(key), keyless)
         given = {path: certificate.read(path) for path in call.paths(certificates)}

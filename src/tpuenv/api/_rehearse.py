@@ -140,7 +140,7 @@ def rehearse(
         require_linux("Rehearsing")
         store = call.store(offline, find_links)
         if target:
-            lock, no_tpu = call.current_lock(target, no_tpu=False, store=store)
+            lock, no_tpu = call.lock(target, no_tpu=False, store=store)
         else:
             folder = tree.located(call.path(prefix or ""))
             lock, no_tpu = tree.installed(folder), False

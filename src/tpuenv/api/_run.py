@@ -7,9 +7,12 @@ from typing import Any, Literal, TextIO
 
 from tpuenv._ground.model import accelerators
 from tpuenv._ground.model.certificate import Level
+from tpuenv._ground.model.project import Project
+from tpuenv._ground.store.downloads import Store
 from tpuenv._means.engines.client import Client
 from tpuenv._means.engines.sandbox import Sandbox
 from tpuenv._means.interpreter import require_linux
+from tpuenv._stages.lock import freshness
 from tpuenv._stages.publish import signing, verify
 from tpuenv._stages.run import choice, engines, stage
 from tpuenv._stages.run.gcloud import KINDS, Kind
@@ -60,6 +63,7 @@ def run(
     command: Iterable[str] = (),
     *,
     dry_run: bool = False,
+    locked: bool = False,
     engine: Literal["docker", "podman", "sandbox"] | None = None,
     mounts: Texts = (),
     env: Texts = (),
@@ -114,6 +118,7 @@ def run(
         target: A target's name, which is built if needed, or a published image.
         command: The command's words.
         dry_run: Only give the command line.
+        locked: Fail on a stale lock, as a dry run does. Otherwise it is brought up to date first.
         engine: What starts it here. The default is the first of the three that works.
         mounts: Each is `SOURCE[:TARGET][:ro]`.
         env: Each is `NAME=VALUE`, or `NAME` to pass this process's value on.
@@ -219,6 +224,8 @@ def run(
             chosen = choice.published(verify.published(target, signer))
             runner = local_engine()
         else:
+            if not (locked or dry_run):
+                _renew_lock(call.project, target, store)
             lock, no_tpu = call.lock(target, no_tpu, store)
             if not dry_run:
                 require_linux("Building an image")
@@ -241,3 +248,13 @@ def run(
             warnings=call.warnings,
             fallback=chosen.fallback,
         )
+
+
+def _renew_lock(project: Project, name: str, store: Store) -> None:
+    target = project.target_of_image(name)
+    if freshness.lacks_content(project, target):
+        # The resolvers take long to import, and a current lock doesn't need them.
+        from tpuenv._stages.lock import update
+
+        with store.cache.in_use():
+            update.renew(project, target, store)

@@ -11,6 +11,7 @@ def add(parser: Parser) -> None:
     common.add_image_options(parser, "a name from `tpuenv list`, or a published image")
     common.takes_command(parser)
     add = parser.add_argument
+    add("--locked", action="store_true", help="fail on a stale lock, in place of bringing it up to date")
     add("--dry-run", action="store_true", help="print the command line, and run nothing")
     add("--engine", choices=("docker", "podman", "sandbox"), help="default: the first that works")
     add("--mount", "-v", action="append", default=[], metavar="SOURCE[:TARGET][:ro]", help="repeatable")
@@ -70,6 +71,7 @@ def of_job(arguments: Arguments) -> dict[str, Any]:
         "target": arguments.target,
         "command": arguments.command,
         "dry_run": arguments.dry_run,
+        "locked": arguments.locked,
         "engine": arguments.engine,
         "mounts": arguments.mount,
         "env": arguments.env,

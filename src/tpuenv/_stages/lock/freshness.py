@@ -101,6 +101,12 @@ def problems(project: Project, target: Target) -> list[str]:
     return [change.text for change in _changes(project, target)]
 
 
+def lacks_content(project: Project, target: Target) -> bool:
+    """Says whether there is a lock, and the target has come to ask for something else."""
+    has_lock = project.find_lock(target) is not None
+    return has_lock and any(change.is_of_content for change in _changes(project, target))
+
+
 def _changes(project: Project, target: Target) -> list[_Change]:
     if (lock := project.find_lock(target)) is None:
         return [_Change("it has no lock")]
@@ -129,13 +135,6 @@ def _changes(project: Project, target: Target) -> list[_Change]:
     return found
 
 
-def lock_to_use(project: Project, target: Target, store: Store | None = None) -> Manifest:
-    """Reads the lock, and warns if it is stale. It still builds, as it did on the day it was written."""
-    lock, target = project.lock(target), following.followed(project, target)
-    _warn(target, _changes(project, target))
-    return own_code.added(lock, target, project.folder, store or Store(project_folder=project.folder))
-
-
 def digest_in_use(project: Project, target: Target, lock: Manifest) -> str:
     """Gives the digest by which a certificate of today's code would name the lock, if there can be one."""
     try:
@@ -145,23 +144,22 @@ def digest_in_use(project: Project, target: Target, lock: Manifest) -> str:
     return found.digest if found else ""
 
 
-def current_lock(project: Project, target: Target, store: Store | None = None) -> Manifest:
-    """Reads a lock that a verdict will be about, and fails if it isn't what the project holds now."""
+def current_lock(project: Project, target: Target, store: Store) -> Manifest:
+    """Reads the lock to put it to use, and fails if it isn't what the project asks for now."""
     lock, target = project.lock(target), following.followed(project, target)
     changes = _changes(project, target)
     if any(change.is_of_content for change in changes):
         raise FaultError(
             f"The lock of {target.name} is stale ({'; '.join(change.text for change in changes)}), "
-            "so the result would be about old content.",
-            f"Run `tpuenv lock {' '.join(_to_relock(project, target))}`.",
+            "so the result would have old content.",
+            f"Run `tpuenv lock {' '.join(one.name for one in to_relock(project, target))}`.",
         )
-    _warn(target, changes)
-    return own_code.added(lock, target, project.folder, store or Store(project_folder=project.folder))
+    if stale := "; ".join(change.text for change in changes):
+        ui.warn(f"the lock of {target.name} is stale ({stale}); `tpuenv lock {target.name}` renews it")
+    return own_code.added(lock, target, project.folder, store)
 
 
-def require_installed(
-    project: Project, installed: Manifest, prefix: Path, store: Store | None = None
-) -> None:
+def require_installed(project: Project, installed: Manifest, prefix: Path, store: Store) -> None:
     """Fails if the project has the target that a prefix was installed from, and that has changed since."""
     if installed.target not in project.own_names():
         return
@@ -210,13 +208,8 @@ def _of_editable(package: OwnPackage) -> tuple[object, ...]:
     }
 
 
-def _to_relock(project: Project, target: Target) -> list[str]:
+def to_relock(project: Project, target: Target) -> list[Target]:
     """A child is locked from its parent's lock, so a stale parent comes first."""
     if target.parent and problems(project, target.parent):
-        return [*_to_relock(project, target.parent), target.name]
-    return [target.name]
-
-
-def _warn(target: Target, changes: list[_Change]) -> None:
-    if stale := "; ".join(change.text for change in changes):
-        ui.warn(f"the lock of {target.name} is stale ({stale}); `tpuenv lock {target.name}` renews it")
+        return [*to_relock(project, target.parent), target]
+    return [target]

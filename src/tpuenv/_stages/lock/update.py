@@ -57,3 +57,11 @@ def current_or_new(project: Project, target: Target, store: Store, options: Opti
     if existing is None or lacks_libtpu or freshness.problems(project, target):
         return stage.make(project, target, store, options)
     return existing
+
+
+def renew(project: Project, target: Target, store: Store) -> None:
+    """Locks a stale target again, moving as few pins as it can, and says which."""
+    for stale in freshness.to_relock(project, target):
+        lock = stage.make(project, stale, store)
+        for name, before, after in save(project, stale, lock, store, Options(), fetch_runtimes=False).moves():
+            ui.say(f"  {name}: {before or 'new'} -> {after or 'removed'}")
