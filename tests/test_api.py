@@ -50,8 +50,8 @@ def test_the_project_and_the_cache_are_arguments_and_nothing_is_printed(elsewher
 
 def test_progress_goes_to_the_log_and_warnings_also_into_the_result(elsewhere):
     api.lock("t", **elsewhere)
-    with (elsewhere["project"] / "images/t.toml").open("a") as target:
-        target.write('\n[env]\nA = "b"')
+    os_pins = elsewhere["project"] / "lockfiles/os.json"
+    os_pins.write_text(os_pins.read_text().replace('"version": "', '"version": "0', 1))
     log = io.StringIO()
     built = api.build("t", log=log, **elsewhere)
     assert "Building" in log.getvalue()

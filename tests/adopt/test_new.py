@@ -139,7 +139,9 @@ def test_an_sdist_that_doesnt_build_is_named_and_can_be_dropped(mirror):
     assert "r.txt:2: ancient" in new("flax", "ancient", status=1)["error"]["message"]
     assert [x["text"] for x in new("flax", "ancient", flags=["--nearest"])["refusals"]] == ["ancient"]
     packages.publish(mirror.root, packages.wheel("user", "1.0", ["ancient"]))
-    assert "ancient==1.0 doesn't build" in new("user", flags=["--overwrite"], status=1)["error"]["message"]
+    assert (
+        "ancient-1.0.tar.gz needs tools" in new("user", flags=["--overwrite"], status=1)["error"]["message"]
+    )
     assert 'ancient = ""' in Path("images/t.toml").read_text()
 
 

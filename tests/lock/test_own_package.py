@@ -215,6 +215,14 @@ def test_only_a_project_that_names_no_backend_is_given_settings(folder, settings
     assert added in found and bool(added) == bool(found)
 
 
+def test_offline_no_tool_is_downloaded_and_a_rebuild_makes_the_wheel_again(project, monkeypatch, tmp_path):
+    tpuenv("build", "t")
+    assert "Building the package" in tpuenv("build", "t", "--rebuild", "--offline").err
+    monkeypatch.setenv("TPUENV_CACHE", str(tmp_path / "empty"))
+    tpuenv("build", "t", "--offline", status=3)
+    assert not list(tmp_path.glob("empty/files/*"))
+
+
 def test_a_failed_build_names_the_ignored_file_that_it_missed(project):
     write({"hook.py": "open('VERSION')", "VERSION": "1", ".dockerignore": "VERSION"})
     said = tpuenv("build", "t", status=1).err

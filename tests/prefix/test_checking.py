@@ -9,7 +9,7 @@ import pytest
 from fixtures import mishaps
 from fixtures.certificates import Scripted
 from fixtures.pinned import SITE, Shelf
-from fixtures.world import tpuenv
+from fixtures.world import locked, tpuenv
 
 from tpuenv._ground.util import files, places, ui
 from tpuenv._means.prefix import place, record, suite
@@ -211,3 +211,20 @@ def test_the_scripts_that_a_kernels_wheel_lists_are_not_expected(env):
     env.write(f"{info}/INSTALLER", "tpuenv\n")
     env.write(f"{info}/RECORD", "ipython-1.dist-info/RECORD,,\n../../../../../../bin/ipython,,\n")
     assert {f"{info}/RECORD": record.UNCHECKED} in record.wheel_listings(env.prefix)
+
+
+def test_what_only_the_image_has_fails_a_prefix_by_name(mirror, programs, monkeypatch, tmp_path):
+    monkeypatch.setattr(suite, "run", lambda _, container: Scripted().run(None, container))
+    Path("notes.txt").write_text("mine")
+    there = tmp_path / "elsewhere/notes.txt"
+    locked("six", name="whole", more=f'system-packages = ["hello"]\n[files]\n"{there}" = "notes.txt"')
+    programs.add("dpkg-query", "print('not-installed')")
+    install = ["install", "whole", "--prefix", "whole-env", "--no-kernel", "--certify", "--json"]
+    failed = [
+        check["name"] for check in tpuenv(*install, status=1).json["checks"] if check["status"] == "failed"
+    ]
+    assert failed == [f"left-out:{there}", "left-out:hello"]
+    there.parent.mkdir()
+    there.write_text("mine")
+    programs.add("dpkg-query", "print('installed')")
+    assert tpuenv(*install).json["level"] == "simulated"

@@ -78,7 +78,7 @@ def build(
     """
     with calling(project, cache, log) as call:
         store = call.store(offline, find_links)
-        lock, no_tpu = call.lock(target, no_tpu, store)
+        lock, no_tpu = call.lock(target, no_tpu, store, rebuild or expect is not None)
         folder = None if output is None else call.path(output)
         if folder:
             layout.check_folder(folder)

@@ -95,7 +95,7 @@ class Call:
         self.caches.append(cache)
         return Store(cache, Settings(offline=offline), folders, self.folder, self.checks)
 
-    def lock(self, name: str, no_tpu: bool, store: "Store") -> "tuple[Manifest, bool]":
+    def lock(self, name: str, no_tpu: bool, store: "Store", rebuild: bool = False) -> "tuple[Manifest, bool]":
         """Reads a target's current lock, and says whether its `-no-tpu` variant is wanted.
 
         The project's own packages are built with `store`, which says whether that must be done offline.
@@ -103,7 +103,7 @@ class Call:
         from tpuenv._stages.lock import freshness, secrecy
 
         target = self.project.target_of_image(name)
-        lock = freshness.current_lock(self.project, target, store)
+        lock = freshness.current_lock(self.project, target, store, rebuild)
         self.checks.append(secrecy.check_lock(lock, target, self.project.folder, store.cache))
         return lock, no_tpu or name.lower() == f"{lock.target}-no-tpu"
 

@@ -189,7 +189,12 @@ def _of_prefix(folder: Path, request: _Request, tpu: Tpu | None, call: Call) -> 
     if request.engine or request.attach:
         raise InputError("An installed environment is no image.", "Drop --engine and --attach.")
     found = stage.certify_installed(
-        folder, accelerator=request.accelerator, tpu=tpu, deadline=request.deadline, store=store
+        folder,
+        accelerator=request.accelerator,
+        tpu=tpu,
+        deadline=request.deadline,
+        store=store,
+        project=call.project,
     )
     return stored(found, request.require, request.copy, call.warnings, folder)
 
@@ -240,7 +245,12 @@ def _of_target(target: str, request: _Request, tpu: Tpu | None, call: Call) -> C
                 variant = install.variant(lock, store, no_tpu, needs_tpu=needs_tpu)
                 install.lay_down(lock, scratch / "env", store, no_tpu=variant.no_tpu)
                 found = stage.certify_installed(
-                    scratch / "env", accelerator=accelerator, tpu=tpu, deadline=deadline, store=store
+                    scratch / "env",
+                    accelerator=accelerator,
+                    tpu=tpu,
+                    deadline=deadline,
+                    store=store,
+                    project=call.project,
                 )
     result = stored(found, request.require, request.copy, call.warnings)
     return replace(result, tag=tag, fallback=variant.fallback)

@@ -77,7 +77,7 @@ def install(
             from tpuenv._stages.certify.stage import certify_installed
             from tpuenv.api._certify import stored
 
-            found = certify_installed(folder, tpu=tpu, store=store)
+            found = certify_installed(folder, tpu=tpu, store=store, project=call.project)
             certified = stored(found, "simulated", None, call.warnings, folder)
         return InstallResult(
             name=name,

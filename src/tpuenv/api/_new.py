@@ -17,6 +17,7 @@ from tpuenv._ground.model.project import OS_PINS, Project
 from tpuenv._ground.model.target import NAME, Target, TargetFile
 from tpuenv._ground.util import files
 from tpuenv._ground.util.logins import redact
+from tpuenv._means.layers import variants
 from tpuenv._stages.lock import following
 from tpuenv._tools.compare import sides
 from tpuenv._tools.compare.sides import Change
@@ -143,6 +144,7 @@ def new(
         versions, moved = None, []
         if not no_lock:
             lock = call.project.lock(call.project.target(own_name))
+            variants.warn_if_unpinned(lock)
             changes = sides.changes(sides.of_lock(call.project.lock(extended)), sides.of_lock(lock))
             versions, moved = lock.versions, [change for change in changes if change.stack]
         declared = adoption.declared

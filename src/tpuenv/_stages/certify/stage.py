@@ -20,6 +20,7 @@ from tpuenv._ground.model.accelerators import Accelerator
 from tpuenv._ground.model.certificate import Certificate, Check, Predicate
 from tpuenv._ground.model.machine import Tpu
 from tpuenv._ground.model.manifest import Manifest
+from tpuenv._ground.model.project import Project
 from tpuenv._ground.store.downloads import Store
 from tpuenv._ground.util import files, process, ui
 from tpuenv._ground.util.process import Outcome
@@ -28,7 +29,7 @@ from tpuenv._means.engines.client import Client
 from tpuenv._means.layers import plan
 from tpuenv._means.layers.extras import SMOKE
 from tpuenv._means.prefix import checking, suite, tree
-from tpuenv._stages.certify import rebuild
+from tpuenv._stages.certify import omissions, rebuild
 from tpuenv._stages.certify.scrubbing import Scrubber
 from tpuenv.errors import InputError, OutsideError
 
@@ -76,8 +77,12 @@ def certify_installed(
     deadline: int | None = None,
     quiet: bool = False,
     store: Store | None = None,
+    project: Project | None = None,
 ) -> Certificate:
-    """Certifies an installed environment. It is no image, so its digest is made from its lock's."""
+    """Certifies an installed environment. It is no image, so its digest is made from its lock's.
+
+    With a `project`, what the target declares and the prefix can't hold must be on this machine.
+    """
     lock = tree.installed(prefix)
     checking.require_unchanged(prefix, lock, store or Store()).drop_bytecode(prefix)
     about = _about(lock, bool(lock.unpinned), certificate.IN_PLACE, platform.platform())
@@ -85,7 +90,10 @@ def certify_installed(
     _, name = plan.variant(lock, no_tpu=False)
     blank = certificate.issue(name, digest, about)
     with ui.directed_to(None) if quiet else nullcontext():
-        return _examine(blank, partial(suite.run, prefix), accelerator, tpu, deadline, lock.env)
+        found = _examine(blank, partial(suite.run, prefix), accelerator, tpu, deadline, lock.env)
+    checks = (*found.predicate.checks, *(omissions.of_prefix(lock, project) if project else ()))
+    result = replace(found.predicate, checks=checks, level=certificate.level_of(checks))
+    return replace(found, predicate=result)
 
 
 def _about(lock: Manifest, no_tpu: bool, engine: str, engine_version: str) -> Predicate:

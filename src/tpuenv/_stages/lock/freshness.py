@@ -144,7 +144,7 @@ def digest_in_use(project: Project, target: Target, lock: Manifest) -> str:
     return found.digest if found else ""
 
 
-def current_lock(project: Project, target: Target, store: Store) -> Manifest:
+def current_lock(project: Project, target: Target, store: Store, rebuild: bool = False) -> Manifest:
     """Reads the lock to put it to use, and fails if it isn't what the project asks for now."""
     lock, target = project.lock(target), following.followed(project, target)
     changes = _changes(project, target)
@@ -156,7 +156,7 @@ def current_lock(project: Project, target: Target, store: Store) -> Manifest:
         )
     if stale := "; ".join(change.text for change in changes):
         ui.warn(f"the lock of {target.name} is stale ({stale}); `tpuenv lock {target.name}` renews it")
-    return own_code.added(lock, target, project.folder, store)
+    return own_code.added(lock, target, project.folder, store, rebuild)
 
 
 def require_installed(project: Project, installed: Manifest, prefix: Path, store: Store) -> None:

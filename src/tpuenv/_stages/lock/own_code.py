@@ -27,7 +27,7 @@ def _packages(target: Target) -> tuple[OwnPackage, ...]:
     return tuple(package for package in target.packages if package.code)
 
 
-def added(lock: Manifest, target: Target, root: Path, store: Store) -> Manifest:
+def added(lock: Manifest, target: Target, root: Path, store: Store, rebuild: bool = False) -> Manifest:
     """Adds to a lock what its followed target holds now. A package is built if its files have changed."""
     if not (_packages(target) and interpreter.can_run()):
         return replace(_with(lock, (), target, root), packages=_packages(target))
@@ -42,7 +42,7 @@ def added(lock: Manifest, target: Target, root: Path, store: Store) -> Manifest:
 
                 tools = own_tools.for_older_lock(package, target, survey, lock, store)
             with own_wheel.explaining(package, survey, target):
-                found.append(own_wheel.Maker(package, tools, survey, lock, store).built())
+                found.append(own_wheel.Maker(package, tools, survey, lock, store).built(rebuild))
             own_last.remember(lock, found[-1], survey)
         made = _with(lock, found, target, root)
         _refuse_secrets(made, target, store)

@@ -80,12 +80,12 @@ class Maker:
             json.dumps([recipe(), self.package.name, self.package.code, system, inputs]).encode()
         )
 
-    def built(self) -> Built:
+    def built(self, rebuild: bool = False) -> Built:
         wanted = self._wanted()
         copy = self.survey.copy(self.package, large=wanted)
         cache, key = self.store.cache, self._key("wheel", states(copy))
         with cache.lock("projects", key):
-            found = cache.read_record("projects", key, Built)
+            found = None if rebuild else cache.read_record("projects", key, Built)
             if not (found and found.package.wheel and self.store.has(found.package.wheel)):
                 found = self._build(copy)
                 cache.write_record("projects", key, found)
