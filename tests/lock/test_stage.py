@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 from fixtures import debian, packages
 from fixtures.world import locked, read_lock, tpuenv, write_target
@@ -154,3 +155,8 @@ def test_a_dead_index_is_an_outside_failure(mirror):
     write_target("t", "six")
     mirror.faults["/conda-forge/linux-64/repodata.json.zst"] = [503] * 9
     assert "503" in tpuenv("lock", "t", "--json", status=3).json["error"]["message"]
+
+
+def test_a_default_that_is_another_object_changes_no_digest():
+    lock = locked("six")
+    assert msgspec.structs.replace(lock, compression="".join("gzip")).digest == lock.digest

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert, to_builtins
 
 from tpuenv._ground.util import files
 
@@ -191,7 +191,15 @@ class Manifest(Record, frozen=True, kw_only=True):
     @property
     def digest(self) -> str:
         """The hash of the content and not of the file, so that line ends and indentation don't count."""
-        return files.digest(files.canonical(self))
+        return files.digest(files.canonical(self.normalised()))
+
+    def normalised(self) -> "Manifest":
+        """Gives the lock as it would be read back.
+
+        msgspec leaves a default out only if it is the very same object, and on Python 3.10 an empty tuple
+        that was made from a generator is another.
+        """
+        return convert(to_builtins(self), Manifest)
 
     @property
     def interpreter(self) -> Conda:

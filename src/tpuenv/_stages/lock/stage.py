@@ -162,7 +162,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
     undated = not (target.as_of or options.as_of or start.parent)
     if previous and undated and replace(made, as_of=previous.manifest.as_of) == previous.manifest:
         made = previous.manifest
-    return Lock(made, body, behind)
+    return Lock(made.normalised(), body, behind)
 
 
 @dataclass(frozen=True)
