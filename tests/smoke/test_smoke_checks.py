@@ -203,3 +203,30 @@ def test_hardware_mode_stops_early_when_it_cannot_succeed(image, host):
     assert "PCI id 0x005e" in message("--accelerator", "v5litepod-4")
     image.spec["runtimes"] = {"jax": {"path": None}}
     assert "lacks the libtpu" in message()
+
+
+SLOW_STEP = """
+import time
+class Slow:
+    def lower(self): return self
+    def compile(self): time.sleep({compiling})
+def default_backend(): return PLATFORM
+def reduce(parts):
+    from smoke.probes import on_jax
+    on_jax.compiled(Slow())
+    time.sleep({running})
+    return sum(parts)
+"""
+
+
+@pytest.mark.parametrize(
+    ("compiling", "running", "status", "said"),
+    [(60, 0, "hung", "Still compiling the step for the CPU after 1 s."), (0.05, 1.5, "passed", "is right")],
+)
+def test_the_compile_deadline_holds_with_no_libtpu_and_only_while_compiling(
+    image, compiling, running, status, said
+):
+    image.install_jax(SLOW_STEP.format(compiling=compiling, running=running))
+    image.spec["deadlines"] = {"compile": 1}
+    check = image.run("--only", "topology:jax").checks["topology:jax"]
+    assert check["status"] == status and said in check["message"]
