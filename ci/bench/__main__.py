@@ -12,8 +12,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 import tpuenv
 from ci import services
 from ci.bench import floor, peers, scale
@@ -93,8 +91,8 @@ def prepare(work: Path) -> Bench:
     target = project.target(TARGET)
     before = locking.read(project, target)
     assert before
-    older = Requirement(f"{SMALL_PIN}<{before.manifest.versions[SMALL_PIN]}")
-    after = locking.make(project, replace(target, requirements=(*target.requirements, older)), shared)
+    older = f"{SMALL_PIN}<{before.manifest.versions[SMALL_PIN]}"
+    after = locking.make(project, target, shared, locking.Options(hold=(older,)))
     before, after = (replace(lock, manifest=plan.without_runtimes(lock.manifest)) for lock in (before, after))
     bench, private = Bench(work, before, after), Cache(work / "cache")
     pins = {pin.filename: pin for pin in bench.pins()}
