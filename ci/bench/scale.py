@@ -7,10 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ci.bench.measure import TPUENV, watched
+from tpuenv._ground.model import os_pins
 from tpuenv._ground.model.manifest import Manifest, Wheel, site_packages
+from tpuenv._ground.model.project import Project
 from tpuenv._ground.store.downloads import Store
+from tpuenv._ground.store.settings import PYPI_FILES
 from tpuenv._ground.util import files
-from tpuenv._stages.lock import layers
+from tpuenv._stages.lock import freshness, layers, requirements
 
 PINS = (100, 1000)
 HUGE = 2_000_000_000
@@ -31,15 +34,18 @@ def _wheel(name: str, data_size: int, folder: Path, python: str, store: Store) -
                 stream.write(noise.randbytes(min(files.CHUNK, data_size - start)))
     sha256, size = store.add(path)
     path.unlink()
-    return Wheel(
-        name=name, version="1", url=path.name, sha256=sha256, size=size, destination=site_packages(python)
-    )
+    # With this address it counts as a public package, which isn't searched for secrets.
+    url = f"{PYPI_FILES}/packages/{path.name}"
+    return Wheel(name=name, version="1", url=url, sha256=sha256, size=size, destination=site_packages(python))
 
 
 def measure(base: Manifest, folder: Path, store: Store) -> list[str]:
     """Each on top of `base`, whose layers are cached."""
     (folder / "images").mkdir(parents=True)
     (folder / "images/scale.toml").write_text(f'python = "{base.python}"\naccelerator = "{base.accelerator}"')
+    project = Project(folder)
+    inputs = freshness.inputs(project.target("scale"), None, os_pins.read(project.os_path).digest)
+    base = replace(base, target="scale", inputs=inputs, requirements_digest=requirements.digest(""))
     cases = {f"{count} pins": [(f"p{count}x{n}", 100_000) for n in range(count)] for count in PINS}
     lines = []
     for title, wanted in (cases | {"one 2 GB wheel": [("huge", HUGE)]}).items():
