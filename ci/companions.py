@@ -9,10 +9,10 @@ from packaging.utils import canonicalize_name
 from pypi_simple import DistributionPackage
 
 from ci.releases import files_by_version, write_table
-from tpuenv._ground.compat import companions
-from tpuenv._ground.compat.releases import Release
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import parallel, ui
+from tpuenv._internal.compat import companions
+from tpuenv._internal.compat.releases import Release
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import parallel, ui
 
 _ALL = (*companions.FRAMEWORKS, *companions.NAMES)
 _FIRST_YEAR = 2020

@@ -8,10 +8,10 @@ from pathlib import Path
 from packaging.version import Version
 from uv import find_uv_bin
 
-from tpuenv._ground.compat import companions, matched, releases
-from tpuenv._ground.util import process
-from tpuenv._means.engines.base import ON_CPU
-from tpuenv._stages.lock import wording
+from tpuenv._internal.compat import companions, matched, releases
+from tpuenv._internal.engines.base import ON_CPU
+from tpuenv._internal.resolver import resolver_errors
+from tpuenv._internal.utils import process
 
 _PYTHONS = (Version("3.11"), Version("3.12"))
 
@@ -58,7 +58,7 @@ class Environment:
     def would_install(self, *words: str) -> tuple[str, ...] | None:
         """Gives the pins that an install would add, or None if it has no answer."""
         plan = self.uv("pip", "install", "--only-binary=:all:", "--dry-run", *words)
-        return None if plan is None else wording.to_install(plan.encode())
+        return None if plan is None else resolver_errors.to_install(plan.encode())
 
     def freeze(self) -> str:
         return self.uv("pip", "freeze") or ""

@@ -19,8 +19,8 @@ from packaging.version import Version
 
 from ci.environments import Environment, jaxes, python_for
 from ci.releases import write_table
-from tpuenv._ground.compat import companions, matched
-from tpuenv._ground.util import parallel, ui
+from tpuenv._internal.compat import companions, matched
+from tpuenv._internal.utils import parallel, ui
 
 _START = "import jax, jax.numpy as jnp; key = lambda: jax.random.PRNGKey(0); x = lambda: jnp.ones((2, 2))\n"
 _USES = {

@@ -4,10 +4,10 @@ import datetime
 
 import msgspec
 
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, places
-from tpuenv._stages.lock import resolvers
-from tpuenv._stages.lock.wheels import Catalogue, Platform
+from tpuenv._internal.index.wheels import Catalogue, Platform
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.resolver import resolvers
+from tpuenv._internal.utils import files, places
 
 # An environment's own packages come first, so the kernel's must do with neighbours as old as 2024's.
 REQUIREMENTS = ("ipykernel<7", "ipython<9")

@@ -16,7 +16,7 @@ from packaging.version import Version
 from ci import environments
 from ci.environments import Environment
 from tpuenv import api
-from tpuenv._ground.compat import companions, matched, releases
+from tpuenv._internal.compat import companions, matched, releases
 
 _WITH_JAX = """
 import os, tempfile

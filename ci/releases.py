@@ -12,10 +12,10 @@ from packaging.metadata import parse_email
 from packaging.version import InvalidVersion, Version
 from pypi_simple import DistributionPackage
 
-from tpuenv._ground.compat import releases
-from tpuenv._ground.compat.releases import Release
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, parallel, places, ui
+from tpuenv._internal.compat import releases
+from tpuenv._internal.compat.releases import Release
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import files, parallel, places, ui
 
 OLDEST = {
     "jax": "0.2.10",

@@ -10,12 +10,12 @@ from fixtures.server import serve
 from fixtures.world import locked, tpuenv
 from hypothesis import settings
 
-from tpuenv._ground.store import http
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, places
-from tpuenv._means.engines import choice
-from tpuenv._stages.lock.debian import resolve_os
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.debian.pinning import resolve_os
+from tpuenv._internal.engines import choice
+from tpuenv._internal.network import http
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import files, places
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

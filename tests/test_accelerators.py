@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._ground.model import accelerators
-from tpuenv._ground.model.accelerators import Accelerator
+from tpuenv._internal.model import accelerators
+from tpuenv._internal.model.accelerators import Accelerator
 from tpuenv.errors import InputError
 
 with (Path(__file__).parent / "stored/accelerators-1.csv").open() as released:

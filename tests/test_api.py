@@ -14,7 +14,7 @@ from fixtures.certificates import check
 from fixtures.world import tpuenv, write_target
 
 from tpuenv import api
-from tpuenv._ground.store.downloads import Store
+from tpuenv._internal.network.downloads import Store
 from tpuenv.cli.main import parser
 
 FUNCTIONS = [name for name in api.__all__ if inspect.isfunction(getattr(api, name))]
@@ -144,4 +144,8 @@ def test_every_lazy_name_is_offered():
 def test_importing_the_api_and_the_command_line_loads_no_stage():
     script = "import sys, tpuenv.api, tpuenv.cli.main as cli; cli.parser(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert [name for name in loaded if name.startswith(("tpuenv._stages", "requests", "docker"))] == []
+    assert [
+        name
+        for name in loaded
+        if name.startswith(("tpuenv._internal.lock", "tpuenv._internal.build", "requests", "docker"))
+    ] == []

@@ -11,20 +11,20 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.util import parallel, process
-from tpuenv._means.prefix import swap
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.prefix import swap
+from tpuenv._internal.utils import parallel, process
 
 STUBBORN = "trap '' INT TERM; sleep 300 & echo $! >started.part; mv started.part started; wait"
 PROGRAM = """
 import os, sys, time
 from pathlib import Path
-from tpuenv._formats.oci.reference import parse
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.store.settings import Service
-from tpuenv._ground.util import files, parallel, process
-from tpuenv._means.registry.client import Repository
+from tpuenv._internal.oci.reference import parse
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.settings import Service
+from tpuenv._internal.utils import files, parallel, process
+from tpuenv._internal.registry.client import Repository
 
 host, command = sys.argv[1], ["sh", "-c", sys.argv[2]]
 

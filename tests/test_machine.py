@@ -8,9 +8,9 @@ from fixtures.machines import MACHINES, record
 
 from smoke.model import slices, spec
 from smoke.model.machine import Machine
-from tpuenv._ground.model import accelerators, machine
-from tpuenv._means.engines.base import machine_variables
-from tpuenv._means.prefix import suite
+from tpuenv._internal.engines.base import machine_variables
+from tpuenv._internal.model import accelerators, machine
+from tpuenv._internal.prefix import suite
 from tpuenv.errors import OutsideError
 
 TYPE = "TPU_ACCELERATOR_TYPE"

@@ -2,7 +2,7 @@
 
 import io
 
-from tpuenv._ground.util import ui
+from tpuenv._internal.utils import ui
 
 
 class Terminal(io.StringIO):

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from tpuenv._ground.model import certificate
-from tpuenv._ground.model.project import Project
-from tpuenv._stages.lock import freshness
+from tpuenv._internal.lock import freshness
+from tpuenv._internal.model import certificate
+from tpuenv._internal.model.project import Project
 
 STORED = Path(__file__).parent / "stored"
 

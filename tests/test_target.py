@@ -6,8 +6,8 @@ from fixtures.world import tpuenv, write_target
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._ground.model import target
-from tpuenv._ground.model.project import Project
+from tpuenv._internal.model import target
+from tpuenv._internal.model.project import Project
 from tpuenv.errors import InputError
 
 CLEAN = 'python = "3.10"\naccelerator = "v5e-1"\nas-of = 2024-03-19\nrequirements = ["torch_xla[tpu]"]\n'

@@ -16,10 +16,10 @@ from fixtures.certificates import Scripted
 from fixtures.pinned import SITE
 from fixtures.world import read_lock, tpuenv, write_target
 
-from tpuenv._ground.model.manifest import PREFIX, TESTS
-from tpuenv._ground.util import files, places
-from tpuenv._means.engines import choice, rootfs
-from tpuenv._means.prefix import suite
+from tpuenv._internal.engines import choice, rootfs
+from tpuenv._internal.model.manifest import PREFIX, TESTS
+from tpuenv._internal.prefix import suite
+from tpuenv._internal.utils import files, places
 
 WALKS = int(os.environ.get("WALKS", "1"))
 STEPS = int(os.environ.get("STEPS", "24"))

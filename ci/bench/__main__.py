@@ -17,16 +17,16 @@ from ci import services
 from ci.bench import floor, peers, scale
 from ci.bench.measure import TPUENV, Figures, importing, series, timed, watched
 from ci.bench.peers import Peer
-from tpuenv._ground.model.manifest import Pin
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import parallel, ui
-from tpuenv._means.engines.docker import Docker
-from tpuenv._means.layers import plan
-from tpuenv._stages.build.stage import build
-from tpuenv._stages.lock import stage as locking
-from tpuenv._stages.lock.stage import Lock
+from tpuenv._internal.build.stage import build
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.engines.docker import Docker
+from tpuenv._internal.layers import plan
+from tpuenv._internal.lock import stage as locking
+from tpuenv._internal.lock.stage import Lock
+from tpuenv._internal.model.manifest import Pin
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import parallel, ui
 
 TARGET = "tpu-vm-v4"
 IMAGE = f"{TARGET}-no-tpu"

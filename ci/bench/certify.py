@@ -9,8 +9,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from ci.bench.measure import BASELINE, TPUENV, export, watched
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.util import parallel
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.utils import parallel
 
 TARGET = "tpu-vm-v4"
 REPEATS = 3

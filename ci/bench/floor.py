@@ -20,10 +20,10 @@ import zstandard
 from debian.arfile import ArFile
 from zlib_ng import zlib_ng
 
-from tpuenv._ground.model.manifest import Manifest
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, parallel
-from tpuenv._means.interpreter import interpreter
+from tpuenv._internal.conda.interpreter import interpreter
+from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import files, parallel
 
 _COMPILE = """
 import gc, marshal, sys

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from uv import find_uv_bin
 
 from ci.bench.measure import REPEATS, TPUENV, timed
-from tpuenv._ground.model.project import REQUIREMENTS, Project
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.store.downloads import Store
-from tpuenv._means.interpreter import interpreter
-from tpuenv._means.layers import plan
-from tpuenv._stages.install import stage as install
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.conda.interpreter import interpreter
+from tpuenv._internal.install import stage as install
+from tpuenv._internal.layers import plan
+from tpuenv._internal.model.project import REQUIREMENTS, Project
+from tpuenv._internal.network.downloads import Store
 
 TARGET = "jax-only"
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from tpuenv._formats.oci import reference
-from tpuenv._ground.store.downloads import Store
-from tpuenv._means.registry.client import Repository
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci import reference
+from tpuenv._internal.registry.client import Repository
 
 REPEATS = 5
 TPUENV = (sys.executable, "-m", "tpuenv")

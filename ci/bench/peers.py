@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from uv import find_uv_bin
 
 from ci import services
-from tpuenv._ground.model.manifest import PREFIX, Manifest, Pin
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files
+from tpuenv._internal.model.manifest import PREFIX, Manifest, Pin
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import files
 
 _INSTALL = {
     "uv": "--mount=source=uv,target=/usr/bin/uv uv pip install --system --compile-bytecode --link-mode=copy",

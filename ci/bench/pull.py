@@ -16,16 +16,16 @@ import msgspec
 from ci import services
 from ci.bench import peers
 from ci.bench.measure import TPUENV, importing, layers, timed
-from tpuenv._ground.model.manifest import Compression, Manifest
-from tpuenv._ground.model.project import MANIFEST, Project
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, ui
-from tpuenv._means.engines import podman
-from tpuenv._means.engines.docker import Docker
-from tpuenv._means.layers import plan
-from tpuenv._stages.build.stage import build
-from tpuenv._stages.lock import stage as locking
+from tpuenv._internal.build.stage import build
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.engines import podman
+from tpuenv._internal.engines.docker import Docker
+from tpuenv._internal.layers import plan
+from tpuenv._internal.lock import stage as locking
+from tpuenv._internal.model.manifest import Compression, Manifest
+from tpuenv._internal.model.project import MANIFEST, Project
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import files, ui
 
 TARGET = "tpu-vm-v4"
 REPEATS = 3

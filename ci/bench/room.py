@@ -7,7 +7,7 @@ import tempfile
 from typing import Any
 
 from ci.bench.measure import TPUENV
-from tpuenv._ground.util import ui
+from tpuenv._internal.utils import ui
 
 TARGET = "tpu-vm-v4-no-tpu"
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ci.bench.measure import TPUENV, watched
-from tpuenv._ground.model import os_pins
-from tpuenv._ground.model.manifest import Manifest, Wheel, site_packages
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.store.settings import PYPI_FILES
-from tpuenv._ground.util import files
-from tpuenv._stages.lock import freshness, layers, requirements
+from tpuenv._internal.lock import freshness, layers, requirements_txt
+from tpuenv._internal.model import os_pins
+from tpuenv._internal.model.manifest import Manifest, Wheel, site_packages
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.settings import PYPI_FILES
+from tpuenv._internal.utils import files
 
 PINS = (100, 1000)
 HUGE = 2_000_000_000
@@ -45,7 +45,7 @@ def measure(base: Manifest, folder: Path, store: Store) -> list[str]:
     (folder / "images/scale.toml").write_text(f'python = "{base.python}"\naccelerator = "{base.accelerator}"')
     project = Project(folder)
     inputs = freshness.inputs(project.target("scale"), None, os_pins.read(project.os_path).digest)
-    base = replace(base, target="scale", inputs=inputs, requirements_digest=requirements.digest(""))
+    base = replace(base, target="scale", inputs=inputs, requirements_digest=requirements_txt.digest(""))
     cases = {f"{count} pins": [(f"p{count}x{n}", 100_000) for n in range(count)] for count in PINS}
     lines = []
     for title, wanted in (cases | {"one 2 GB wheel": [("huge", HUGE)]}).items():

@@ -7,20 +7,21 @@ from pathlib import Path
 
 from ci.fuzz import packing
 from smoke.binary import demangle, elf, ld_cache, numpy_abi
-from tpuenv._formats import entries
-from tpuenv._formats.dependencies import listing, reading
-from tpuenv._formats.oci.layer import LayerWriter
-from tpuenv._formats.packages import debian, wheel
-from tpuenv._formats.packages.debian import loader
-from tpuenv._ground.model import certificate, target
-from tpuenv._ground.model.manifest import PREFIX, Wheel, site_packages
-from tpuenv._ground.util import files, ui
-from tpuenv._means.layers.plan import DAMAGE
-from tpuenv._tools.doctor import diagnosis
-from tpuenv._tools.doctor.reading import read_file
-from tpuenv._tools.doctor.report import Report
-from tpuenv._tools.status import site
-from tpuenv._tools.status.rows import Row
+from tpuenv._internal import debian
+from tpuenv._internal.archive import entries
+from tpuenv._internal.debian import loader
+from tpuenv._internal.doctor import diagnosis
+from tpuenv._internal.doctor.reading import read_file
+from tpuenv._internal.doctor.report import Report
+from tpuenv._internal.layers.plan import DAMAGE
+from tpuenv._internal.model import certificate, target
+from tpuenv._internal.model.manifest import PREFIX, Wheel, site_packages
+from tpuenv._internal.oci.layer import LayerWriter
+from tpuenv._internal.requirements import listing, reading
+from tpuenv._internal.status import site
+from tpuenv._internal.status.rows import Row
+from tpuenv._internal.utils import files, ui
+from tpuenv._internal.wheel import unpack as wheel_unpack
 from tpuenv.errors import TpuenvError
 
 Harness = Callable[[bytes, Path], None]
@@ -59,7 +60,7 @@ def read_wheel(data: bytes, scratch: Path) -> None:
     pin = Wheel(name="x", version="1", url=path.name, sha256="", size=0, destination=site_packages("3.12"))
     writer = LayerWriter(io.BytesIO())
     with suppress(*DAMAGE):
-        for entry in wheel.entries(path, pin):
+        for entry in wheel_unpack.entries(path, pin):
             assert entry.path.startswith(f"{PREFIX}/"), "a wheel wrote outside the prefix"
             writer.add(entry)
 

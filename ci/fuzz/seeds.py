@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from ci.fuzz import packing
-from tpuenv._formats.packages.debian import loader
+from tpuenv._internal.debian import loader
 
 _SAMPLES = Path(__file__).with_name("samples")
 _CERTIFICATE = Path(__file__).parents[2] / "tests/stored/certificate-1.json"

@@ -18,11 +18,11 @@ from pypi_simple import DistributionPackage
 
 from ci.names import by_reading
 from ci.releases import files_by_version
-from tpuenv._ground.compat import names
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, process, ui
-from tpuenv._means.interpreter import interpreter
-from tpuenv._stages.lock.conda import Channel
+from tpuenv._internal.compat import names
+from tpuenv._internal.conda.interpreter import interpreter
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.resolver.conda import Channel
+from tpuenv._internal.utils import files, process, ui
 
 Names = dict[str, set[str]]
 OLDEST = {"jax": "0.2.10", "flax": "0.3", "torch-xla": "2.1", "numpy": "1.19", "scipy": "1.6"}

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tpuenv._formats.dependencies import reading
-from tpuenv._ground.model import markers
+from tpuenv._internal.model import markers
+from tpuenv._internal.requirements import reading
 from tpuenv.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -9,8 +9,8 @@ from fixtures.server import serve
 from fixtures.world import SITE, image_files, locked, read_lock, tpuenv, write_target
 from packaging.pylock import Pylock
 
-from tpuenv._ground.util import places
-from tpuenv._stages.lock import pylock
+from tpuenv._internal.lock import pylock
+from tpuenv._internal.utils import places
 
 
 @pytest.fixture(autouse=True)

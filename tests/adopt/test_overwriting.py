@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuenv import api
-from tpuenv._ground.model.target import TargetFile
-from tpuenv._stages.lock import stage as locking
+from tpuenv._internal.lock import stage as locking
+from tpuenv._internal.model.target import TargetFile
 
 SETTINGS = {
     "format": 1,

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
-from tpuenv._formats.dependencies import reading
+from tpuenv._internal.requirements import reading
 from tpuenv.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("folder")

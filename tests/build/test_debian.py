@@ -11,10 +11,10 @@ from fixtures.debian import BASE, LIB, Link, Package, ar, certificate, library, 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._formats.entries import Entry, file
-from tpuenv._formats.oci.layer import LayerWriter
-from tpuenv._formats.packages import debian
-from tpuenv._formats.packages.debian import archive
+from tpuenv._internal import debian
+from tpuenv._internal.archive.entries import Entry, file
+from tpuenv._internal.debian import archive
+from tpuenv._internal.oci.layer import LayerWriter
 from tpuenv.errors import FaultError
 
 

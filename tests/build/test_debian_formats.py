@@ -11,8 +11,8 @@ from fixtures.debian import BASE, OPTIONAL, certificate, der, library, pem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._formats.entries import file
-from tpuenv._formats.packages.debian import loader, scripts, skipped_scripts, trust
+from tpuenv._internal.archive.entries import file
+from tpuenv._internal.debian import loader, scripts, skipped_scripts, trust
 from tpuenv.errors import FaultError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)

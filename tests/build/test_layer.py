@@ -9,10 +9,10 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._formats import folder
-from tpuenv._formats.entries import Deflated, Entry, file, symlink
-from tpuenv._formats.oci.layer import LayerWriter
-from tpuenv._ground.util import files
+from tpuenv._internal.archive import folder
+from tpuenv._internal.archive.entries import Deflated, Entry, file, symlink
+from tpuenv._internal.oci.layer import LayerWriter
+from tpuenv._internal.utils import files
 from tpuenv.errors import FaultError
 
 NAMES = st.text("abé -", min_size=1, max_size=130)

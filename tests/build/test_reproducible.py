@@ -9,13 +9,13 @@ from fixtures import packages
 from fixtures.certificates import Scripted
 from fixtures.world import SITE, locked, tpuenv
 
-from tpuenv._formats.packages import wheel
-from tpuenv._ground.model.manifest import Conda, Manifest, Wheel, site_packages
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, places
-from tpuenv._means.engines import choice
-from tpuenv._means.layers import making
-from tpuenv._stages.build import stage
+from tpuenv._internal.build import stage
+from tpuenv._internal.engines import choice
+from tpuenv._internal.layers import making
+from tpuenv._internal.model.manifest import Conda, Manifest, Wheel, site_packages
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import files, places
+from tpuenv._internal.wheel import unpack as wheel_unpack
 
 GOLDEN = {
     "gzip": {
@@ -99,9 +99,9 @@ def test_a_rebuild_trusts_no_cached_bytecode_and_matches(certified):
 
 @pytest.mark.parametrize("certified", ["", 'compression = "zstd"'], indirect=True)
 def test_a_mismatch_names_the_layer_and_the_file(certified, monkeypatch):
-    file = wheel.file
+    file = wheel_unpack.file
     monkeypatch.setattr(
-        wheel,
+        wheel_unpack,
         "file",
         lambda path, data, *mode: file(path, "other" if "six-2.0.dist-info/INST" in path else data, *mode),
     )

@@ -14,7 +14,7 @@ import pytest
 from fixtures import packages
 from fixtures.world import SITE, image_files, locked, tpuenv, write_target
 
-from tpuenv._ground.util import files, places
+from tpuenv._internal.utils import files, places
 
 pytestmark = pytest.mark.usefixtures("mirror")
 

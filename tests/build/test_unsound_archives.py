@@ -5,7 +5,7 @@ import tarfile
 import pytest
 from fixtures.debian import Package, ar, tar
 
-from tpuenv._formats.packages import debian
+from tpuenv._internal import debian
 from tpuenv.errors import FaultError
 
 

@@ -10,7 +10,7 @@ from fixtures.packages import PYTHON
 from fixtures.world import SITE, image_files, locked, tpuenv
 
 from smoke.model import spec
-from tpuenv._ground.model import machine
+from tpuenv._internal.model import machine
 
 BOTH = ("jax[tpu]", "torch_xla[tpu]")
 COMMANDS = {

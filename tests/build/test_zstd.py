@@ -9,10 +9,10 @@ import pytest
 from fixtures import packages
 from fixtures.world import SITE, locked, tpuenv, write_target
 
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files
-from tpuenv._means.engines import loading, rootfs
-from tpuenv._stages.build.stage import build
+from tpuenv._internal.build.stage import build
+from tpuenv._internal.engines import loading, rootfs
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import files
 from tpuenv.errors import OutsideError
 
 pytestmark = pytest.mark.usefixtures("mirror")

@@ -8,9 +8,9 @@ from fixtures.world import locked, tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._ground.model import certificate, machine
-from tpuenv._ground.util import files
-from tpuenv._stages.certify.records import Records
+from tpuenv._internal.certify.records import Records
+from tpuenv._internal.model import certificate, machine
+from tpuenv._internal.utils import files
 from tpuenv.errors import InputError, OutsideError
 
 ON_TPU = [check(), check(level="hardware")]

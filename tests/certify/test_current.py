@@ -7,7 +7,7 @@ import pytest
 from fixtures.certificates import Scripted, certified, check
 from fixtures.world import locked, tpuenv, write_target
 
-from tpuenv._ground.model import certificate
+from tpuenv._internal.model import certificate
 
 OWN = 'tests = ["test_it.py"]\n[files]\n"/app" = "src"'
 

@@ -8,15 +8,15 @@ from fixtures.certificates import certified, check
 from fixtures.machines import MACHINES, record
 from fixtures.world import locked, tpuenv
 
-from tpuenv._formats.oci.image import Image
-from tpuenv._ground.model import certificate, machine
-from tpuenv._ground.util import ui
-from tpuenv._means.engines import choice
-from tpuenv._means.engines.base import Unavailable
-from tpuenv._means.layers.variants import Variant
-from tpuenv._stages.build import stage as building
-from tpuenv._stages.certify import field_report, stage, surroundings
-from tpuenv._stages.certify.scrubbing import Scrubber
+from tpuenv._internal.build import stage as building
+from tpuenv._internal.certify import field_report, stage, surroundings
+from tpuenv._internal.certify.scrubbing import Scrubber
+from tpuenv._internal.engines import choice
+from tpuenv._internal.engines.base import Unavailable
+from tpuenv._internal.layers.variants import Variant
+from tpuenv._internal.model import certificate, machine
+from tpuenv._internal.oci.image import Image
+from tpuenv._internal.utils import ui
 
 TOKEN = "hf_" + "aB3dE5gH7j" * 4
 KEY_LINE = "MIIEvQIBADANBg" + "kq9w0BAQEFAASC" * 4

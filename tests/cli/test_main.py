@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from fixtures.world import tpuenv
 
-from tpuenv._ground.model.project import Project
+from tpuenv._internal.model.project import Project
 from tpuenv.cli.main import main, parser
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -11,7 +11,7 @@ import pytest
 from fixtures.world import tpuenv
 
 from tpuenv import api
-from tpuenv._ground.model.project import Project
+from tpuenv._internal.model.project import Project
 
 pytestmark = pytest.mark.usefixtures("folder")
 

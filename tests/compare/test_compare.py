@@ -8,8 +8,8 @@ from fixtures.world import locked, read_lock, tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._stages.install import stage as install
-from tpuenv._tools.compare import search
+from tpuenv._internal.compare import search
+from tpuenv._internal.install import stage as install
 
 
 def has(*patterns):

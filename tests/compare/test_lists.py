@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from fixtures.world import tpuenv
 
-from tpuenv._formats.dependencies.versions import MAX_PACKAGES
+from tpuenv._internal.logs.versions import MAX_PACKAGES
 
 pytestmark = pytest.mark.usefixtures("folder")
 

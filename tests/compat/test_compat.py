@@ -9,7 +9,7 @@ from packaging.version import Version
 from ci import compat_page
 from ci.names import by_reading
 from ci.names.__main__ import encode
-from tpuenv._ground.compat import names
+from tpuenv._internal.compat import names
 
 
 @pytest.mark.parametrize("query", ["jax==0.6.2", "JAX 0.6.2", "jax[tpu]=0.6.2", "jaxlib==0.6.2"])

@@ -1,7 +1,7 @@
 import pytest
 from packaging.version import Version
 
-from tpuenv._ground.compat import releases, rules
+from tpuenv._internal.compat import releases, rules
 
 
 def broken(line, **options):

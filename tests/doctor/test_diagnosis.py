@@ -7,10 +7,10 @@ import pytest
 from fixtures.certificates import Scripted, certified, check
 from fixtures.world import locked, tpuenv
 
-from tpuenv._ground.model.project import Project
-from tpuenv._tools.doctor import reading, symptoms
-from tpuenv._tools.doctor.diagnosis import diagnose, of_certificate
-from tpuenv._tools.doctor.report import Hit, Report
+from tpuenv._internal.doctor import reading, symptoms
+from tpuenv._internal.doctor.diagnosis import diagnose, of_certificate
+from tpuenv._internal.doctor.report import Hit, Report
+from tpuenv._internal.model.project import Project
 
 
 def findings(*lines):

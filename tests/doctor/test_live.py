@@ -7,9 +7,9 @@ from fixtures import packages
 from fixtures.machines import record
 from fixtures.world import tpuenv
 
-from tpuenv._tools.doctor import interpreter, live
-from tpuenv._tools.doctor.diagnosis import diagnose
-from tpuenv._tools.doctor.report import Report
+from tpuenv._internal.doctor import interpreter, live
+from tpuenv._internal.doctor.diagnosis import diagnose
+from tpuenv._internal.doctor.report import Report
 
 
 class Machine:

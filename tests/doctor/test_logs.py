@@ -6,8 +6,8 @@ import json
 import pytest
 
 from tpuenv import api
-from tpuenv._formats.dependencies import listing
-from tpuenv._ground.util import ui
+from tpuenv._internal.requirements import listing
+from tpuenv._internal.utils import ui
 
 MARGINS = [
     "2024-03-19T10:00:{n:02}.123456789Z ",

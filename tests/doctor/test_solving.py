@@ -9,10 +9,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuenv._ground.compat import bounds, companions, matched
-from tpuenv._tools.doctor.diagnosis import diagnose
-from tpuenv._tools.doctor.report import Report
-from tpuenv._tools.doctor.solving import Solver
+from tpuenv._internal.compat import bounds, companions, matched
+from tpuenv._internal.doctor.diagnosis import diagnose
+from tpuenv._internal.doctor.report import Report
+from tpuenv._internal.doctor.solving import Solver
 
 JAX = ["jax==0.4.30", "jaxlib==0.4.30"]
 UNKNOWN = "Error: a message that no table knows"

@@ -6,8 +6,8 @@ from fixtures.world import tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._tools.doctor.diagnosis import diagnose
-from tpuenv._tools.doctor.report import Report
+from tpuenv._internal.doctor.diagnosis import diagnose
+from tpuenv._internal.doctor.report import Report
 
 WANTED = {"jax": "0.4.30", "torch-xla": "2.3.0"}
 FORMS = {

@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 from fixtures.machines import record
 
-from tpuenv._formats.folder import overlay
-from tpuenv._formats.oci.reference import parse
-from tpuenv._ground.model import machine
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import process
-from tpuenv._means.engines import choice, docker, sandbox
-from tpuenv._means.engines.base import Container, Unavailable, flags
-from tpuenv._means.engines.client import Client
+from tpuenv._internal.archive.folder import overlay
+from tpuenv._internal.engines import choice, docker, sandbox
+from tpuenv._internal.engines.base import Container, Unavailable, flags
+from tpuenv._internal.engines.client import Client
+from tpuenv._internal.model import machine
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci.reference import parse
+from tpuenv._internal.utils import process
 
 
 def test_without_a_tpu_no_engine_gives_a_network():

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._ground.model.target import Target
-from tpuenv._stages.lock import own_files
+from tpuenv._internal.context import own_files
+from tpuenv._internal.model.target import Target
 
 pytestmark = [pytest.mark.integration, pytest.mark.heavy]
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from fixtures.world import locked, tpuenv
 
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.store.downloads import Store
-from tpuenv._means.engines import choice
-from tpuenv._means.engines.base import Container
-from tpuenv._stages.build.stage import build
+from tpuenv._internal.build.stage import build
+from tpuenv._internal.engines import choice
+from tpuenv._internal.engines.base import Container
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.network.downloads import Store
 
 pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("small")]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from fixtures.world import skip_without_libtpu, tpuenv
 
-from tpuenv._means.layers import extras
+from tpuenv._internal.layers import extras
 
 pytestmark = pytest.mark.integration
 ABOUT_LIBTPU = ("f3-refused", "f3-crash")

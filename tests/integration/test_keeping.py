@@ -11,8 +11,8 @@ from fixtures.world import tpuenv
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tpuenv._ground.util import places
-from tpuenv._stages.run.choice import Chosen
+from tpuenv._internal.run.choice import Chosen
+from tpuenv._internal.utils import places
 
 pytestmark = pytest.mark.integration
 

@@ -7,9 +7,9 @@ import pytest
 from fixtures.world import locked, tpuenv
 
 from ci import services
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files
-from tpuenv._means.interpreter import interpreter
+from tpuenv._internal.conda.interpreter import interpreter
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import files
 
 pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("small")]
 

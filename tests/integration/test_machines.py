@@ -13,10 +13,10 @@ import pytest
 from fixtures import machines
 from fixtures.world import tpuenv
 
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.store.downloads import Store
-from tpuenv._means.engines import choice
-from tpuenv._means.engines.base import ON_CPU
+from tpuenv._internal.engines import choice
+from tpuenv._internal.engines.base import ON_CPU
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.network.downloads import Store
 
 pytestmark = [pytest.mark.integration, pytest.mark.heavy]
 

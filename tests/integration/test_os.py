@@ -13,15 +13,15 @@ from pathlib import Path
 import docker
 import pytest
 
-from tpuenv._formats.entries import Entry, symlink
-from tpuenv._formats.oci.layer import LayerWriter
-from tpuenv._formats.packages import debian
-from tpuenv._ground.model.manifest import Deb
-from tpuenv._ground.model.os_pins import read
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.store.settings import Settings
-from tpuenv._stages.lock.debian import add_packages
+from tpuenv._internal import debian
+from tpuenv._internal.archive.entries import Entry, symlink
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.debian.pinning import add_packages
+from tpuenv._internal.model.manifest import Deb
+from tpuenv._internal.model.os_pins import read
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.settings import Settings
+from tpuenv._internal.oci.layer import LayerWriter
 
 pytestmark = pytest.mark.integration
 PINS = read(Path(__file__).parents[2] / "lockfiles" / "os.json")

@@ -10,9 +10,9 @@ from fixtures import sources
 from fixtures.world import read_lock, tpuenv
 from nbclient import NotebookClient
 
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import process
-from tpuenv._means.interpreter import interpreter
+from tpuenv._internal.conda.interpreter import interpreter
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import process
 
 pytestmark = pytest.mark.integration
 

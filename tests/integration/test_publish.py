@@ -17,10 +17,10 @@ from fixtures.images import pushing, tiny
 from fixtures.world import image_files, locked, tpuenv
 
 from ci import services
-from tpuenv._ground.store import http
-from tpuenv._ground.store.downloads import Store
-from tpuenv._means.registry import attachments
-from tpuenv._stages.publish import sbom
+from tpuenv._internal.network import http
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.publish import sbom
+from tpuenv._internal.registry import attachments
 
 pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("small")]
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from fixtures.cloud import FROM_HERE, Cloud, launch
 
-from tpuenv._ground.util import process
+from tpuenv._internal.utils import process
 
 pytestmark = [pytest.mark.integration, pytest.mark.heavy]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from fixtures.world import skip_without_libtpu, tpuenv
 
-from tpuenv._means.engines import choice
+from tpuenv._internal.engines import choice
 
 pytestmark = pytest.mark.integration
 

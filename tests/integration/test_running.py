@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from tpuenv._ground.util import places
+from tpuenv._internal.utils import places
 
 pytestmark = pytest.mark.integration
 

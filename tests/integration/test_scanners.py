@@ -9,7 +9,7 @@ from fixtures.world import locked, tpuenv
 from packaging.utils import canonicalize_name
 
 from tpuenv import api
-from tpuenv._ground.util import process
+from tpuenv._internal.utils import process
 
 pytestmark = pytest.mark.integration
 

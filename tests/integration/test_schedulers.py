@@ -11,8 +11,8 @@ import pytest
 import yaml
 from fixtures.cloud import IMAGE, launch
 
-from tpuenv._ground.model import accelerators
-from tpuenv._ground.util import process
+from tpuenv._internal.model import accelerators
+from tpuenv._internal.utils import process
 
 pytestmark = [pytest.mark.integration, pytest.mark.heavy]
 

@@ -13,7 +13,7 @@ from fixtures.world import read_lock, tpuenv, write_target
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tpuenv._ground.store.downloads import Store
+from tpuenv._internal.network.downloads import Store
 
 pytestmark = pytest.mark.integration
 NUMBERS = itertools.count()

@@ -6,9 +6,9 @@ import pytest
 from fixtures.world import locked, tpuenv
 
 from ci import services
-from tpuenv._formats.oci import reference
-from tpuenv._means.engines import choice, loading
-from tpuenv._means.engines.client import Client
+from tpuenv._internal.engines import choice, loading
+from tpuenv._internal.engines.client import Client
+from tpuenv._internal.oci import reference
 from tpuenv.errors import OutsideError
 
 pytestmark = pytest.mark.integration

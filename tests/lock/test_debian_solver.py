@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._stages.lock.debian_index import Index
-from tpuenv._stages.lock.debian_package import Package, Relation, relations
-from tpuenv._stages.lock.debian_solver import Solver
+from tpuenv._internal.debian.index import Index
+from tpuenv._internal.debian.package import Package, Relation, relations
+from tpuenv._internal.debian.solver import Solver
 from tpuenv.errors import FaultError
 
 

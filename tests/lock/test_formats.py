@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from tpuenv._ground.model.manifest import Wheel
-from tpuenv._ground.store.settings import PYPI_FILES
-from tpuenv._stages.lock import layers, requirements, resolution
+from tpuenv._internal.lock import layers, requirements_txt
+from tpuenv._internal.model.manifest import Wheel
+from tpuenv._internal.network.settings import PYPI_FILES
+from tpuenv._internal.resolver import resolution
 
 NAMES = st.from_regex(r"[a-z][a-z0-9]{0,6}(-[a-z0-9]{1,4})?", fullmatch=True)
 VERSIONS = st.from_regex(r"[1-9]\.[0-9](rc1|\.post1|\.dev2|\+cpu)?", fullmatch=True)
@@ -19,10 +20,12 @@ def pin(name, version="1.0", size=1):
 @given(st.dictionaries(NAMES, VERSIONS, min_size=1, max_size=8))
 def test_written_requirements_read_back_whatever_the_line_ends(pins):
     hashes, via = dict.fromkeys(pins, ("0" * 64, "1" * 64)), dict.fromkeys(pins, tuple(pins))
-    text = requirements.body([pin(*item) for item in pins.items()], hashes, via)
+    text = requirements_txt.body([pin(*item) for item in pins.items()], hashes, via)
     assert resolution.parse(text).versions == {name: Version(version) for name, version in pins.items()}
-    assert requirements.digest("# title\r\n" + text.replace("\n", "\r\n")) == requirements.digest(text)
-    assert requirements.digest(text.replace("1" * 64, "2" * 64, 1)) != requirements.digest(text)
+    assert requirements_txt.digest("# title\r\n" + text.replace("\n", "\r\n")) == requirements_txt.digest(
+        text
+    )
+    assert requirements_txt.digest(text.replace("1" * 64, "2" * 64, 1)) != requirements_txt.digest(text)
 
 
 @given(st.dictionaries(NAMES, st.integers(1, 10**8), min_size=1, max_size=80), st.integers(1, 10**8))

@@ -11,9 +11,9 @@ from fixtures import packages, sources
 from fixtures.server import serve
 from fixtures.world import locked, read_lock, tpuenv, write_target
 
-from tpuenv._ground.store import http
-from tpuenv._ground.store.settings import Settings
-from tpuenv._stages.lock import extra_indexes
+from tpuenv._internal.index import extra_indexes
+from tpuenv._internal.network import http
+from tpuenv._internal.network.settings import Settings
 
 MANIFEST = Path("lockfiles/t/manifest.json")
 

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tpuenv import api
-from tpuenv._ground.model.target import Target
-from tpuenv._ground.store.downloads import Store
-from tpuenv._stages.build.stage import build
-from tpuenv._stages.lock import own_files
-from tpuenv._stages.publish import sbom
+from tpuenv._internal.build.stage import build
+from tpuenv._internal.context import own_files
+from tpuenv._internal.model.target import Target
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.publish import sbom
 from tpuenv.errors import InputError
 
 APP = '[files]\n"/app" = "{}"'

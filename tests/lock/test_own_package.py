@@ -14,15 +14,16 @@ from fixtures.world import SITE, image_files, read_lock, tpuenv, write_target
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tpuenv._formats.packages import own
-from tpuenv._ground.model import manifest
-from tpuenv._ground.model.manifest import OwnPackage
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files
-from tpuenv._means.layers import plan
-from tpuenv._means.sources import from_project
-from tpuenv._stages.lock import freshness, own_layout, own_source
+from tpuenv._internal.context import own_layout, own_source
+from tpuenv._internal.layers import plan
+from tpuenv._internal.lock import freshness
+from tpuenv._internal.model import manifest
+from tpuenv._internal.model.manifest import OwnPackage
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.sdist import from_project
+from tpuenv._internal.utils import files
+from tpuenv._internal.wheel import editable
 from tpuenv.errors import FaultError
 
 PROJECT = backend.SYSTEM + '[project]\nname = "app"\ndependencies = ["six"]\n'
@@ -106,7 +107,7 @@ def test_an_editable_package_is_found_where_its_files_lie(layout, names, are_ali
     decoys = {"tests/__init__.py": "__init__.py", **{f"build/lib/{path}": x for path, x in members.items()}}
     found = own_layout.sources(members, project | decoys)
     assert found == {f"{place}/{x}": f"{folder}/{x}" for folder, place in layout.items() for x in names}
-    places = own.places(OwnPackage(name="app", version="1", code=(".",), sources=found))
+    places = editable.places(OwnPackage(name="app", version="1", code=(".",), sources=found))
     assert all(places[place.replace("/", ".")] == folder for folder, place in layout.items())
 
 

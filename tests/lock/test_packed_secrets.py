@@ -21,10 +21,10 @@ from fixtures.world import SITE, image_files, locked, tpuenv, write_target
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._formats import archives
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.util import files
-from tpuenv._stages.lock import key_files
+from tpuenv._internal.archive import nested
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.context import key_files
+from tpuenv._internal.utils import files
 
 KEY = "-----BEGIN {}-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7\n".format("PRIVATE KEY")
 RANDOM = "9f8e7d6c5b4a" * 3
@@ -114,12 +114,12 @@ def test_a_secret_is_found_far_into_a_file_and_before_a_cut():
 def test_what_cant_be_searched_is_refused(monkeypatch):
     assert "is a 7z archive" in verdict_on(tarred(b"7z\xbc\xaf\x27\x1c"))
     data = b"nothing"
-    for _ in range(archives.MAX_DEPTH + 1):
+    for _ in range(nested.MAX_DEPTH + 1):
         data = gzip.compress(data)
     assert "is packed over" in verdict_on(data)
-    monkeypatch.setattr(archives, "MAX_BYTES", 0)
+    monkeypatch.setattr(nested, "MAX_BYTES", 0)
     assert "unpacks to more" in verdict_on(gzip.compress(bytes(1 << 20)))
-    monkeypatch.setattr(archives, "MAX_MEMBERS", 1)
+    monkeypatch.setattr(nested, "MAX_MEMBERS", 1)
     assert "unpacks to more" in verdict_on(tarred(b""))
 
 

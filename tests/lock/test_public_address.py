@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tpuenv._stages.lock import wheels
+from tpuenv._internal.index import wheels
 
 HASHED = "ab/cd/" + "0" * 60
 NAME = "six-1.0-py2.py3-none-any.whl"

@@ -8,7 +8,7 @@ from fixtures import packages
 from fixtures.packages import PYTHON
 from fixtures.world import locked, read_lock, tpuenv, write_target
 
-from tpuenv._stages.lock import layers
+from tpuenv._internal.lock import layers
 
 BOTH = ("jax[tpu]", "torch_xla[tpu]")
 REFUSALS = [{"libtpu": 403}, {"libtpu": 404}]

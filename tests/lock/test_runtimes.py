@@ -4,7 +4,7 @@ import pytest
 from fixtures import packages
 from fixtures.world import SITE, image_files, locked, read_lock, tpuenv
 
-from tpuenv._stages.lock import runtimes
+from tpuenv._internal.lock import runtimes
 
 KAGGLE = ("jax[tpu]==0.4.23", "torch_xla[tpu]==2.2.0")
 NIGHTLIES = ("0.1.dev20231213", "0.1.dev20231130")

@@ -9,9 +9,9 @@ from fixtures.world import locked, tpuenv, write_target
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tpuenv._means.engines import choice
-from tpuenv._means.engines.base import Unavailable
-from tpuenv._stages.lock import sdists
+from tpuenv._internal.engines import choice
+from tpuenv._internal.engines.base import Unavailable
+from tpuenv._internal.resolver import sdists
 
 NUMBERS = itertools.count()
 

@@ -11,11 +11,11 @@ from fixtures.server import serve
 from fixtures.world import locked, read_lock, tpuenv, write_target
 from msgspec.structs import replace
 
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.model.target import Target
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import logins
-from tpuenv._stages.lock import own_files, secrecy
+from tpuenv._internal.context import own_files, secrets
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.model.target import Target
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import logins
 from tpuenv.errors import InputError
 
 WORD = "s3cr3tW0rd"
@@ -28,7 +28,7 @@ KEY = f"{HEADER.format('PRIVATE KEY')}\n{BODY}\n"
 def refusal(**settings):
     target = Target("t", Path("images/t.toml"), "3.12", "v4-8", **settings)
     try:
-        secrecy.check_target(target, own_files.pins(target, Path()), Path())
+        secrets.check_target(target, own_files.pins(target, Path()), Path())
     except InputError as error:
         return f"{error.message}\n{error.hint}"
     return ""
@@ -202,13 +202,13 @@ def test_a_stored_lock_is_checked_for_what_it_would_put_into_an_image(mirror, tm
     Path("a.txt").write_text("x")
     lock, target = locked("six", more='[files]\n"/a" = "a.txt"'), Project().target("t")
     store = Store()
-    secrecy.check_lock(lock, target, Path(), store.cache)
+    secrets.check_lock(lock, target, Path(), store.cache)
     (tmp_path / "before").write_text(KEY)
     edited_since = replace(lock.files[0], sha256=store.add(tmp_path / "before")[0])
     removed_since = replace(lock.files[0], url="./prod.env")
     for old in ({"env": {"HF_TOKEN": WORD}}, {"files": (edited_since,)}, {"files": (removed_since,)}):
         with pytest.raises(InputError, match="would show secrets"):
-            secrecy.check_lock(replace(lock, **old), target, Path(), store.cache)
+            secrets.check_lock(replace(lock, **old), target, Path(), store.cache)
 
 
 def test_a_token_in_the_address_that_an_index_gives_for_a_file(mirror, tmp_path):

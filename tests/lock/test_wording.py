@@ -5,7 +5,7 @@ from fixtures import packages, sources
 from fixtures.world import write_target
 
 from tpuenv import api
-from tpuenv._stages.lock import wording
+from tpuenv._internal.resolver import resolver_errors
 
 pytestmark = pytest.mark.usefixtures("mirror")
 
@@ -44,4 +44,4 @@ def test_a_package_with_only_an_sdist_is_recognised_and_built(mirror):
 
 
 def test_a_failure_that_is_not_the_requirements_fault_is_not_read_as_one():
-    assert wording.unsolvable(b"error: Failed to fetch: `http://127.0.0.1/simple/six/`") is None
+    assert resolver_errors.unsolvable(b"error: Failed to fetch: `http://127.0.0.1/simple/six/`") is None

@@ -11,9 +11,9 @@ from fixtures.certificates import Scripted
 from fixtures.pinned import SITE, Shelf
 from fixtures.world import locked, tpuenv
 
-from tpuenv._ground.util import files, places, ui
-from tpuenv._means.prefix import place, record, suite
-from tpuenv._stages.install.stage import lay_down
+from tpuenv._internal.install.stage import lay_down
+from tpuenv._internal.prefix import place, record, suite
+from tpuenv._internal.utils import files, places, ui
 from tpuenv.errors import FaultError
 
 SIX = f"{SITE}/six/__init__.py"

@@ -13,12 +13,12 @@ from fixtures.world import locked, read_lock, tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._formats.packages import conda
-from tpuenv._ground.model import machine, shipped
-from tpuenv._ground.util import places
-from tpuenv._means.layers.variants import Variant
-from tpuenv._means.prefix import place, suite
-from tpuenv._stages.install import stage as install
+from tpuenv._internal.conda import unpack as conda_unpack
+from tpuenv._internal.install import stage as install
+from tpuenv._internal.layers.variants import Variant
+from tpuenv._internal.model import machine, shipped
+from tpuenv._internal.prefix import place, suite
+from tpuenv._internal.utils import places
 
 SITE = f"lib/python{packages.PYTHON}/site-packages"
 
@@ -122,5 +122,5 @@ def test_the_chip_chooses_and_warns_and_so_does_a_kernel_that_holds_it(folder, m
 @given(st.lists(st.sampled_from([b"/placeholder", b"\0", b"/lib", b":"])).map(b"".join))
 def test_a_binary_is_relocated_as_in_an_image(data):
     assert place._relocated(data, b"/placeholder", b"/new", True) == b"".join(
-        conda.relocate([data], b"/placeholder", b"/new")
+        conda_unpack.relocate([data], b"/placeholder", b"/new")
     )

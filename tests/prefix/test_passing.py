@@ -6,7 +6,7 @@ import types
 import numpy
 import pytest
 
-from tpuenv._means.prefix.inside import passing
+from tpuenv._internal.prefix.inside import passing
 
 
 def passed(folder, value):

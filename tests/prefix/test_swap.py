@@ -10,7 +10,7 @@ import pytest
 from fixtures import mishaps
 
 from tpuenv import api
-from tpuenv._means.prefix import place, record, swap, tree
+from tpuenv._internal.prefix import place, record, swap, tree
 from tpuenv.errors import FaultError, InputError
 
 SITE = "lib/python3.12/site-packages"

@@ -7,9 +7,9 @@ import pytest
 from fixtures.images import publish, pushing, tiny
 from fixtures.world import tpuenv
 
-from tpuenv._formats.oci import layout
-from tpuenv._ground.util import files, parallel, ui
-from tpuenv._stages.publish import own_tags, stage
+from tpuenv._internal.oci import layout
+from tpuenv._internal.publish import own_tags, stage
+from tpuenv._internal.utils import files, parallel, ui
 from tpuenv.errors import InputError, OutsideError
 
 SECOND = {"/a": "second"}

@@ -9,11 +9,11 @@ from fixtures.world import locked, tpuenv
 from msgspec.structs import replace
 from packageurl import PackageURL
 
-from tpuenv._formats.oci.image import Image
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.util import files
-from tpuenv._stages.publish import sbom
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.oci.image import Image
+from tpuenv._internal.publish import sbom
+from tpuenv._internal.utils import files
 
 pytestmark = pytest.mark.usefixtures("mirror", "engine")
 

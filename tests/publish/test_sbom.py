@@ -3,7 +3,7 @@ import json
 from fixtures.images import tiny
 from packageurl import PackageURL
 
-from tpuenv._stages.publish import sbom
+from tpuenv._internal.publish import sbom
 
 SITE = "/opt/tpuenv/lib/python3.12/site-packages"
 

@@ -8,16 +8,16 @@ from fixtures.machines import record
 from fixtures.world import tpuenv
 from msgspec.structs import replace
 
-from tpuenv._formats.oci import reference
-from tpuenv._ground.model import machine
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files
-from tpuenv._means.registry import attachments
-from tpuenv._means.registry.attachments import Attachment
-from tpuenv._means.registry.client import Repository
-from tpuenv._means.registry.push import Push
-from tpuenv._stages.certify.records import Records
-from tpuenv._stages.publish.verify import CERTIFICATE_TYPE
+from tpuenv._internal.certify.records import Records
+from tpuenv._internal.model import machine
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci import reference
+from tpuenv._internal.publish.verify import CERTIFICATE_TYPE
+from tpuenv._internal.registry import attachments
+from tpuenv._internal.registry.attachments import Attachment
+from tpuenv._internal.registry.client import Repository
+from tpuenv._internal.registry.push import Push
+from tpuenv._internal.utils import files
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from fixtures.registry import LOGIN, PASSWORD, USER
 from fixtures.server import serve
 from fixtures.world import locked, tpuenv
 
-from tpuenv._formats.oci.reference import parse
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files
-from tpuenv._means.registry.client import Repository
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci.reference import parse
+from tpuenv._internal.registry.client import Repository
+from tpuenv._internal.utils import files
 from tpuenv.errors import OutsideError
 
 DATA = b"a layer"

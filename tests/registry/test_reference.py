@@ -3,7 +3,7 @@ from fixtures.world import tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._formats.oci.reference import Reference, parse
+from tpuenv._internal.oci.reference import Reference, parse
 from tpuenv.errors import InputError
 
 DIGEST = "sha256:" + "a" * 64

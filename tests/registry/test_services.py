@@ -15,13 +15,13 @@ from fixtures.images import publish, pushing, tiny
 from fixtures.registry import LOGIN, Handler
 from fixtures.world import tpuenv
 
-from tpuenv._formats.oci.reference import parse
-from tpuenv._ground.model.manifest import Deb
-from tpuenv._ground.store import http
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, parallel
-from tpuenv._means.registry import attachments, client, plain
-from tpuenv._stages.publish import own_tags, sbom, stage
+from tpuenv._internal.model.manifest import Deb
+from tpuenv._internal.network import http
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci.reference import parse
+from tpuenv._internal.publish import own_tags, sbom, stage
+from tpuenv._internal.registry import attachments, client, plain
+from tpuenv._internal.utils import files, parallel
 from tpuenv.errors import InputError, OutsideError
 
 SECOND = {"/a": "second"}

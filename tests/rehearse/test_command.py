@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from fixtures.world import locked, tpuenv
 
-from tpuenv._ground.util.process import Outcome
+from tpuenv._internal.utils.process import Outcome
 
 GIB = 2**30
 

@@ -9,8 +9,8 @@ import pytest
 
 from smoke.model.spec import accelerator_from
 from smoke.virtual import stage, supervisor
-from tpuenv._ground.model import accelerators
-from tpuenv._stages.rehearse.report import Report
+from tpuenv._internal.model import accelerators
+from tpuenv._internal.rehearse.report import Report
 
 GIB = 2**30
 PRELUDE = f"""

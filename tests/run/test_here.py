@@ -11,11 +11,11 @@ from fixtures.world import locked, tpuenv, write_target
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._ground.model import machine
-from tpuenv._means.engines.client import Client
-from tpuenv._means.engines.mounts import Mount
-from tpuenv._stages.run import docker_line, host
-from tpuenv._stages.run.job import Job
+from tpuenv._internal.engines.client import Client
+from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.model import machine
+from tpuenv._internal.run import docker_line, host
+from tpuenv._internal.run.job import Job
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"))
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kubeflow_trainer_api.models import JobsetV1alpha2JobSet
 
-from tpuenv._ground.model import accelerators
-from tpuenv._stages.run import jobset
-from tpuenv._stages.run.job import Job
-from tpuenv._stages.run.nodes import Placement
+from tpuenv._internal.model import accelerators
+from tpuenv._internal.run import jobset
+from tpuenv._internal.run.job import Job
+from tpuenv._internal.run.nodes import Placement
 from tpuenv.errors import InputError
 
 

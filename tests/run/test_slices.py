@@ -10,9 +10,9 @@ from fixtures.world import tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._stages.run import lookup
-from tpuenv._stages.run.gcloud import Slice
-from tpuenv._stages.run.relay import Stream
+from tpuenv._internal.run import lookup
+from tpuenv._internal.run.gcloud import Slice
+from tpuenv._internal.run.relay import Stream
 from tpuenv.errors import InputError, OutsideError
 
 

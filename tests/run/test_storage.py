@@ -13,11 +13,11 @@ from fixtures.world import locked, tpuenv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._ground.util import ui
-from tpuenv._means.engines.client import Client, PodmanClient
-from tpuenv._means.engines.mounts import Mount
-from tpuenv._stages.run import docker_line, host, jobset, storage
-from tpuenv._stages.run.job import Job
+from tpuenv._internal.engines.client import Client, PodmanClient
+from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.run import docker_line, host, jobset, storage
+from tpuenv._internal.run.job import Job
+from tpuenv._internal.utils import ui
 
 NEEDED = ("/tmp", "/var/tmp", "/dev/shm", "/work")
 TARGETS = st.builds(

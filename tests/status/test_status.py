@@ -6,7 +6,7 @@ import pytest
 from fixtures.certificates import check
 from fixtures.world import locked, tpuenv, write_target
 
-from tpuenv._ground.model.project import Project
+from tpuenv._internal.model.project import Project
 
 pytestmark = pytest.mark.usefixtures("mirror", "engine")
 

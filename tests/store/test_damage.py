@@ -8,13 +8,13 @@ from fixtures import certificates, mishaps, packages, sources
 from fixtures.pinned import SITE, Shelf
 from fixtures.world import locked, read_lock, tpuenv, write_target
 
-from tpuenv._formats.oci.image import Image
-from tpuenv._ground.store import inventory
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.util import files, places, ui
-from tpuenv._means.engines import rootfs
-from tpuenv._means.layers import making, plan
-from tpuenv._stages.certify.records import Records
+from tpuenv._internal.cache import inventory
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.certify.records import Records
+from tpuenv._internal.engines import rootfs
+from tpuenv._internal.layers import making, plan
+from tpuenv._internal.oci.image import Image
+from tpuenv._internal.utils import files, places, ui
 from tpuenv.errors import OutsideError
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from fixtures import packages
 
-from tpuenv._ground.model.manifest import Pin, Wheel
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.store.settings import Settings
-from tpuenv._ground.util import files
+from tpuenv._internal.model.manifest import Pin, Wheel
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.settings import Settings
+from tpuenv._internal.utils import files
 from tpuenv.errors import UnreachableError
 
 DATA = bytes(range(256)) * 8192

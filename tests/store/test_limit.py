@@ -11,12 +11,12 @@ from fixtures.caches import another_command, put
 from fixtures.world import locked, tpuenv
 
 from tpuenv import api
-from tpuenv._ground.store import pruning
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.util import places
-from tpuenv._means.engines.sandbox import Sandbox
-from tpuenv._means.layers import making
-from tpuenv._stages.run import engines, stage
+from tpuenv._internal.cache import pruning
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.engines.sandbox import Sandbox
+from tpuenv._internal.layers import making
+from tpuenv._internal.run import engines, stage
+from tpuenv._internal.utils import places
 
 MB = 10**6
 

@@ -4,9 +4,9 @@ import pytest
 from fixtures.caches import put
 from fixtures.world import locked, tpuenv
 
-from tpuenv._ground.store import pruning
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.util import places
+from tpuenv._internal.cache import pruning
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.utils import places
 
 
 @pytest.mark.parametrize(

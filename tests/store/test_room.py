@@ -12,12 +12,12 @@ from fixtures.caches import another_command, put
 from fixtures.world import locked, tpuenv
 
 from tpuenv import api
-from tpuenv._formats import folder
-from tpuenv._ground.store import room
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import places
-from tpuenv._means.engines import rootfs
-from tpuenv._stages.build.stage import build
+from tpuenv._internal.archive import folder
+from tpuenv._internal.build.stage import build
+from tpuenv._internal.cache import disk_space
+from tpuenv._internal.engines import rootfs
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import places
 
 MB = 10**6
 BUILD = ("build", "t")
@@ -136,7 +136,7 @@ def test_the_cache_gives_nothing_up_for_another_disk(lock, leave, monkeypatch, c
     tpuenv(*BUILD)
     path = put("blobs", "a", 20 * MB, 9)
     leave(MB)
-    monkeypatch.setattr(room, "is_on_caches_disk", lambda *_: False)
+    monkeypatch.setattr(disk_space, "is_on_caches_disk", lambda *_: False)
     assert "write to another disk" in tpuenv(*command, status=3).err
     assert path.exists()
 

@@ -10,14 +10,14 @@ from fixtures import mishaps
 from fixtures.pinned import SITE, Shelf
 from fixtures.world import tpuenv
 
-from tpuenv._formats.oci.image import Image
-from tpuenv._ground.model.manifest import PREFIX
-from tpuenv._ground.store import pruning
-from tpuenv._ground.store.cache import Cache
-from tpuenv._ground.util import places, ui
-from tpuenv._means.engines import rootfs
-from tpuenv._means.layers import making, plan
-from tpuenv._stages.install.stage import lay_down
+from tpuenv._internal.cache import pruning
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.engines import rootfs
+from tpuenv._internal.install.stage import lay_down
+from tpuenv._internal.layers import making, plan
+from tpuenv._internal.model.manifest import PREFIX
+from tpuenv._internal.oci.image import Image
+from tpuenv._internal.utils import places, ui
 
 MB = 10**6
 DATA = random.Random(1).randbytes(MB)

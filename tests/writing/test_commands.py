@@ -15,9 +15,9 @@ from fixtures import mishaps
 from fixtures.world import locked, read_lock, tpuenv, write_target
 
 import tpuenv as package
-from tpuenv._ground.util import files
-from tpuenv._means.prefix import kernel_spec, place
-from tpuenv._stages.install import bundle
+from tpuenv._internal.install import bundle
+from tpuenv._internal.prefix import kernel_spec, place
+from tpuenv._internal.utils import files
 from tpuenv.cli.main import parser
 
 SOURCE = Path(package.__file__).parent
@@ -106,7 +106,18 @@ def test_the_top_floors_have_no_other_way_to_write():
         r"\.(write_text|write_bytes|rename|touch|symlink_to)\(|\bfiles\.(write|atomic)\(|os\.replace\("
         r"|shutil\.(copy\w*|move)\(|open\(.*'[wax]b?\+?'"
     )
-    paths = [path for floor in ("api", "cli", "_tools") for path in (SOURCE / floor).rglob("*.py")]
+    paths = [
+        path
+        for floor in (
+            "api",
+            "cli",
+            "_internal/new",
+            "_internal/compare",
+            "_internal/doctor",
+            "_internal/status",
+        )
+        for path in (SOURCE / floor).rglob("*.py")
+    ]
     calls = [
         (x, node) for x in paths for node in ast.walk(ast.parse(x.read_text())) if type(node) is ast.Call
     ]
@@ -202,7 +213,7 @@ def test_a_bundle_that_was_killed_as_it_moved_in_can_be_written_again(project):
 
 
 def test_a_kernel_that_the_user_has_edited_stays(project, monkeypatch):
-    monkeypatch.setattr("tpuenv._means.prefix.parts.kernel_pins", lambda _: read_lock().wheels)
+    monkeypatch.setattr("tpuenv._internal.prefix.parts.kernel_pins", lambda _: read_lock().wheels)
     spec = kernel_spec.path("t")
     for prefix in ("first", "env"):
         tpuenv("install", "t", "--prefix", prefix)

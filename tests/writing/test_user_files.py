@@ -18,7 +18,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._ground.util import checksums, user_files
+from tpuenv._internal.utils import checksums, user_files
 from tpuenv.errors import InputError
 
 OLD = st.sampled_from([None, b"", b"ours, and old", b"the user's"])

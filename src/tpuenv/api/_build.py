@@ -4,21 +4,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from tpuenv._formats.oci import layout, reference
-from tpuenv._formats.oci.image import Image, Layer
-from tpuenv._ground.model import certificate
-from tpuenv._ground.model.certificate import Certificate
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import ui
-from tpuenv._means.layers import plan
-from tpuenv._stages.build import stage
-from tpuenv._stages.certify.rebuild import Difference, differences
-from tpuenv._stages.certify.records import Records
+from tpuenv._internal.build import stage
+from tpuenv._internal.certify.rebuild import Difference, differences
+from tpuenv._internal.certify.records import Records
+from tpuenv._internal.layers import plan
+from tpuenv._internal.model import certificate
+from tpuenv._internal.model.certificate import Certificate
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci import layout, reference
+from tpuenv._internal.oci.image import Image, Layer
+from tpuenv._internal.utils import ui
 from tpuenv.api._call import AnyPath, Call, Paths, Result, calling
 from tpuenv.errors import FaultError, InputError
 
 if TYPE_CHECKING:
-    from tpuenv._means.registry.push import Push
+    from tpuenv._internal.registry.push import Push
 
 __all__ = ["BuildResult", "Difference", "Layer", "build"]
 
@@ -143,9 +143,9 @@ def _mismatch(expected: Certificate, found: list[Difference]) -> FaultError:
 
 
 def _destination(text: str, target: str, store: Store) -> "tuple[Push, str]":
-    from tpuenv._means.registry.client import Repository
-    from tpuenv._means.registry.push import Push
-    from tpuenv._stages.publish import own_tags
+    from tpuenv._internal.publish import own_tags
+    from tpuenv._internal.registry.client import Repository
+    from tpuenv._internal.registry.push import Push
 
     wanted = reference.parse(text)
     own_tags.check_name(wanted, target)
@@ -153,15 +153,15 @@ def _destination(text: str, target: str, store: Store) -> "tuple[Push, str]":
 
 
 def _push(image: Image, pushing: "Push", tag: str) -> None:
-    from tpuenv._stages.publish import own_tags
+    from tpuenv._internal.publish import own_tags
 
     own_tags.push(image, pushing, tag)
 
 
 def _load(image: Image, required: bool) -> str | None:
     """Loads the image into Docker, and gives its name there."""
-    from tpuenv._means.engines.base import Unavailable
-    from tpuenv._means.engines.docker import Docker
+    from tpuenv._internal.engines.base import Unavailable
+    from tpuenv._internal.engines.docker import Docker
 
     try:
         Docker().load(image)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from tpuenv._ground.store import limit, pruning
-from tpuenv._ground.store.cache import Cache
+from tpuenv._internal.cache import limit, pruning
+from tpuenv._internal.cache.cache import Cache
 from tpuenv.api._call import AnyPath, Call, Result, Texts, calling, texts
 from tpuenv.errors import InputError
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, TypeVar
 
-from tpuenv._ground.util import places, ui, variables
+from tpuenv._internal.utils import places, ui, variables
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
 if TYPE_CHECKING:
-    from tpuenv._ground.model.manifest import Manifest, Pin
-    from tpuenv._ground.model.project import Project
-    from tpuenv._ground.store.cache import Cache
-    from tpuenv._ground.store.downloads import Store
+    from tpuenv._internal.cache.cache import Cache
+    from tpuenv._internal.model.manifest import Manifest, Pin
+    from tpuenv._internal.model.project import Project
+    from tpuenv._internal.network.downloads import Store
 
 AnyPath = str | os.PathLike[str]
 Texts = str | Iterable[str]
@@ -60,7 +60,7 @@ class Call:
 
     @property
     def project(self) -> "Project":
-        from tpuenv._ground.model.project import Project
+        from tpuenv._internal.model.project import Project
 
         return Project(self.folder.absolute())
 
@@ -80,10 +80,10 @@ class Call:
         return text if not text or "://" in text else str(self.path(text))
 
     def store(self, offline: bool = False, find_links: Paths = ()) -> "Store":
-        from tpuenv._ground.store import limit
-        from tpuenv._ground.store.cache import Cache
-        from tpuenv._ground.store.downloads import Store
-        from tpuenv._ground.store.settings import Settings
+        from tpuenv._internal.cache import limit
+        from tpuenv._internal.cache.cache import Cache
+        from tpuenv._internal.network.downloads import Store
+        from tpuenv._internal.network.settings import Settings
 
         folders = self.paths(find_links)
         for folder in folders:
@@ -100,11 +100,12 @@ class Call:
 
         The project's own packages are built with `store`, which says whether that must be done offline.
         """
-        from tpuenv._stages.lock import freshness, secrecy
+        from tpuenv._internal.context import secrets
+        from tpuenv._internal.lock import freshness
 
         target = self.project.target_of_image(name)
         lock = freshness.current_lock(self.project, target, store, rebuild)
-        self.checks.append(secrecy.check_lock(lock, target, self.project.folder, store.cache))
+        self.checks.append(secrets.check_lock(lock, target, self.project.folder, store.cache))
         return lock, no_tpu or name.lower() == f"{lock.target}-no-tpu"
 
 
@@ -137,7 +138,7 @@ def calling(project: AnyPath | None, cache: AnyPath | None, log: TextIO | None) 
 
 def _keep_limit(cache: "Cache") -> None:
     """A failure here is only a warning, since the call's own work is done."""
-    from tpuenv._ground.store import limit
+    from tpuenv._internal.cache import limit
 
     try:
         limit.keep(cache)

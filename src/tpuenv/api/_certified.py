@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tpuenv._ground.model.certificate import Certificate, Check, Level
+from tpuenv._internal.model.certificate import Certificate, Check, Level
 from tpuenv.api._call import Result
 
 

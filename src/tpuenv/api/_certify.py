@@ -4,25 +4,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TextIO
 
-from tpuenv._formats import written
-from tpuenv._ground.model import accelerators, machine
-from tpuenv._ground.model.certificate import Certificate, Check, Level, shortfall
-from tpuenv._ground.model.finding import Finding
-from tpuenv._ground.model.machine import Tpu
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import files, ui, user_files
-from tpuenv._ground.util.user_files import Output
-from tpuenv._means.engines import choice
-from tpuenv._means.engines.base import Engine, Unavailable
-from tpuenv._means.engines.client import Client
-from tpuenv._means.interpreter import require_linux
-from tpuenv._means.layers import variants
-from tpuenv._means.prefix import tree
-from tpuenv._stages.build import stage as building
-from tpuenv._stages.certify import stage
-from tpuenv._stages.certify.records import Records
-from tpuenv._stages.install import stage as install
-from tpuenv._stages.lock import freshness
+from tpuenv._internal.build import stage as building
+from tpuenv._internal.certify import stage
+from tpuenv._internal.certify.records import Records
+from tpuenv._internal.conda.interpreter import require_linux
+from tpuenv._internal.engines import choice
+from tpuenv._internal.engines.base import Engine, Unavailable
+from tpuenv._internal.engines.client import Client
+from tpuenv._internal.install import stage as install
+from tpuenv._internal.layers import variants
+from tpuenv._internal.lock import freshness
+from tpuenv._internal.model import accelerators, machine, written
+from tpuenv._internal.model.certificate import Certificate, Check, Level, shortfall
+from tpuenv._internal.model.finding import Finding
+from tpuenv._internal.model.machine import Tpu
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.prefix import tree
+from tpuenv._internal.utils import files, ui, user_files
+from tpuenv._internal.utils.user_files import Output
 from tpuenv.api._call import AnyPath, Call, Paths, calling, check_choice, check_level, check_seconds
 from tpuenv.api._certified import Certified
 from tpuenv.errors import InputError
@@ -146,7 +145,7 @@ def certify(
         )
         if report is None:
             return _certify(request, call)
-        from tpuenv._stages.certify import field_report
+        from tpuenv._internal.certify import field_report
 
         path = call.path(report).absolute()
         if copy and tree.located(copy.path) == tree.located(path):
@@ -201,8 +200,8 @@ def _of_prefix(folder: Path, request: _Request, tpu: Tpu | None, call: Call) -> 
 
 def _of_published(reference: str, request: _Request, tpu: Tpu | None, call: Call) -> CertifyResult:
     # The registry client takes long to import, and a target doesn't need it.
-    from tpuenv._stages.publish import signing, verify
-    from tpuenv._stages.publish.stage import attach_to_published
+    from tpuenv._internal.publish import signing, verify
+    from tpuenv._internal.publish.stage import attach_to_published
 
     if request.engine not in (None, "docker"):
         raise InputError("A published image is certified under Docker.", "Drop --engine, or name the target.")
@@ -305,7 +304,7 @@ def stored(
     path = _save(found, copy, prefix)
     findings = []
     if found.level == "failed":
-        from tpuenv._tools.doctor import diagnosis
+        from tpuenv._internal.doctor import diagnosis
 
         findings = diagnosis.of_certificate(found)
     error = shortfall(found, required)

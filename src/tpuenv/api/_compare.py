@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TextIO
 
-from tpuenv._tools.compare import sides
-from tpuenv._tools.compare.sides import Change
+from tpuenv._internal.compare import sides
+from tpuenv._internal.compare.sides import Change
 from tpuenv.api._call import AnyPath, Result, Texts, calling, check_seconds, texts, words
 
 __all__ = ["BisectResult", "Change", "DiffResult", "bisect", "diff"]
@@ -73,12 +73,12 @@ def bisect(
         FaultError: The good side fails too, or the bad side passes.
     """
     # These take long to import, and `diff` doesn't need them.
-    from tpuenv._tools.compare import pinning
-    from tpuenv._tools.compare.mixing import Mixer
-    from tpuenv._tools.compare.trials import Bisection
+    from tpuenv._internal.compare import pinning
+    from tpuenv._internal.compare.mixing import Mixer
+    from tpuenv._internal.compare.trials import Bisection
 
     with calling(project, cache, log) as call:
-        from tpuenv._means.interpreter import require_linux
+        from tpuenv._internal.conda.interpreter import require_linux
 
         require_linux("Bisecting")
         check_seconds("timeout", timeout)

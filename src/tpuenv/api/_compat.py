@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from packaging.specifiers import SpecifierSet
 
-from tpuenv._ground.compat import companions, matched, names, summary
-from tpuenv._ground.compat.releases import STACK
-from tpuenv._ground.model.target import parse_requirement
+from tpuenv._internal.compat import companions, matched, names, summary
+from tpuenv._internal.compat.releases import STACK
+from tpuenv._internal.model.target import parse_requirement
 from tpuenv.api._call import Result
 from tpuenv.errors import FaultError, InputError
 

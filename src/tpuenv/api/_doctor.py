@@ -4,17 +4,17 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, TextIO
 
-from tpuenv._ground.compat.releases import STACK
-from tpuenv._ground.model.finding import Finding
-from tpuenv._ground.util import ui
-from tpuenv._tools.doctor import interpreter, live, reading
-from tpuenv._tools.doctor.diagnosis import diagnose
-from tpuenv._tools.doctor.report import Report
+from tpuenv._internal.compat.releases import STACK
+from tpuenv._internal.doctor import interpreter, live, reading
+from tpuenv._internal.doctor.diagnosis import diagnose
+from tpuenv._internal.doctor.report import Report
+from tpuenv._internal.model.finding import Finding
+from tpuenv._internal.utils import ui
 from tpuenv.api._call import AnyPath, Paths, Result, calling, check_seconds
 from tpuenv.errors import FaultError, InputError
 
 if TYPE_CHECKING:
-    from tpuenv._tools.doctor.trial import Trial
+    from tpuenv._internal.doctor.trial import Trial
 
 __all__ = ["DoctorResult", "Finding", "doctor"]
 
@@ -78,7 +78,7 @@ def doctor(
         findings, tried = diagnose(report), None
         if try_fix and examined:
             # The resolver takes long to import, and a diagnosis doesn't need it.
-            from tpuenv._tools.doctor import trial
+            from tpuenv._internal.doctor import trial
 
             store = call.store()
             with store.cache.in_use():

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TextIO
 
-from tpuenv._formats import written
-from tpuenv._ground.model.manifest import Manifest
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.store.downloads import Store
-from tpuenv._ground.util import checksums, user_files
-from tpuenv._means.layers import plan, variants
-from tpuenv._stages.build import stage as building
-from tpuenv._stages.install import bundle
-from tpuenv._stages.install import stage as install
-from tpuenv._stages.lock import pylock, stage
+from tpuenv._internal.build import stage as building
+from tpuenv._internal.install import bundle
+from tpuenv._internal.install import stage as install
+from tpuenv._internal.layers import plan, variants
+from tpuenv._internal.lock import pylock, stage
+from tpuenv._internal.model import written
+from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import checksums, user_files
 from tpuenv.api._call import AnyPath, Paths, Result, calling, check_choice
 
 
@@ -93,6 +93,6 @@ def _pylock(project: Project, lock: Manifest, store: Store, no_tpu: bool) -> byt
 
 
 def _sbom(lock: Manifest, store: Store, no_tpu: bool) -> bytes:
-    from tpuenv._stages.publish import sbom
+    from tpuenv._internal.publish import sbom
 
     return sbom.document(building.build(lock, store, no_tpu=no_tpu))

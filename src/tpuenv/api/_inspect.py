@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TextIO
 
-from tpuenv._formats.oci.image import Layer
-from tpuenv._stages.build import stage
+from tpuenv._internal.build import stage
+from tpuenv._internal.oci.image import Layer
 from tpuenv.api._call import AnyPath, Paths, Result, calling
 from tpuenv.errors import InputError
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from tpuenv._ground.model import machine
-from tpuenv._means.layers import plan
-from tpuenv._means.prefix import parts, tree
-from tpuenv._stages.install import kernel, stage
+from tpuenv._internal.install import kernel, stage
+from tpuenv._internal.layers import plan
+from tpuenv._internal.model import machine
+from tpuenv._internal.prefix import parts, tree
 from tpuenv.api._call import AnyPath, Paths, Result, calling
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def install(
         registered = kernel.register(folder, name, overwrite)
         certified = None
         if certify:
-            from tpuenv._stages.certify.stage import certify_installed
+            from tpuenv._internal.certify.stage import certify_installed
             from tpuenv.api._certify import stored
 
             found = certify_installed(folder, tpu=tpu, store=store, project=call.project)

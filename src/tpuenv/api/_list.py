@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TextIO
 
-from tpuenv._ground.model import accelerators
-from tpuenv._ground.model.certificate import Certificate, Level
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.util import ui
-from tpuenv._stages.certify.records import Records
-from tpuenv._stages.lock import freshness
+from tpuenv._internal.certify.records import Records
+from tpuenv._internal.lock import freshness
+from tpuenv._internal.model import accelerators
+from tpuenv._internal.model.certificate import Certificate, Level
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.utils import ui
 from tpuenv.api._call import AnyPath, Result, calling
 from tpuenv.errors import InputError
 

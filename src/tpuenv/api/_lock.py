@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Literal, TextIO
 import msgspec
 from packaging.utils import canonicalize_name
 
-from tpuenv._ground.model.manifest import Runtime
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.model.target import Target
-from tpuenv._ground.util import ui
-from tpuenv._stages.lock import following, freshness, own_code
-from tpuenv._stages.lock.own_files import LeftOut
-from tpuenv._tools.compare.held import Held
+from tpuenv._internal.compare.held import Held
+from tpuenv._internal.context.own_files import LeftOut
+from tpuenv._internal.lock import freshness, own_code, requirements_from
+from tpuenv._internal.model.manifest import Runtime
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.model.target import Target
+from tpuenv._internal.utils import ui
 from tpuenv.api._call import AnyPath, Paths, Result, Texts, calling, check_choice, day, texts
 from tpuenv.errors import FaultError, InputError, UnreachableError
 
 if TYPE_CHECKING:
-    from tpuenv._ground.store.downloads import Store
-    from tpuenv._stages.lock.stage import Lock, Options
+    from tpuenv._internal.lock.stage import Lock, Options
+    from tpuenv._internal.network.downloads import Store
 
 __all__ = ["Held", "LeftOut", "LockResult", "Move", "Runtime", "TargetLock", "lock"]
 
@@ -115,7 +115,7 @@ def lock(
             return replace(_check(call.project, chosen), warnings=call.warnings)
 
         # The resolvers take long to import, and a check doesn't need them.
-        from tpuenv._stages.lock import saving, stage
+        from tpuenv._internal.lock import saving, stage
 
         for target in chosen:
             saving.claim(call.project.own_lock_folder(target), overwrite)
@@ -167,12 +167,12 @@ def _update(
     moves_pins: bool,
 ) -> tuple[TargetLock, list[str]]:
     """Locks one target. It also says why each runtime that was to be fetched couldn't be."""
-    from tpuenv._stages.lock import stage, update
+    from tpuenv._internal.lock import stage, update
 
     held: list[Held] = []
     made: Lock
     if certify:
-        from tpuenv._tools.compare import upgrade
+        from tpuenv._internal.compare import upgrade
 
         made, held = upgrade.upgrade(project, target, store, options, upgrade.certifier(project, store))
     elif fetch_runtimes and not moves_pins:
@@ -192,6 +192,6 @@ def _update(
         forced=done.after.forced,
         changes=[Move(*move) for move in done.moves()],
         held_back=held,
-        left_out=own_code.report_left_out(following.followed(project, target), project.folder),
+        left_out=own_code.report_left_out(requirements_from.followed(project, target), project.folder),
     )
     return summary, done.unfetched

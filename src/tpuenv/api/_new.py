@@ -11,20 +11,21 @@ from typing import TextIO
 import msgspec
 from packaging.utils import canonicalize_name
 
-from tpuenv._formats.dependencies import listing, pasted, reading
-from tpuenv._formats.dependencies.declared import Dependencies, Refusal
-from tpuenv._ground.model.project import OS_PINS, Project
-from tpuenv._ground.model.target import NAME, Target, TargetFile
-from tpuenv._ground.util import files
-from tpuenv._ground.util.logins import redact
-from tpuenv._means.layers import variants
-from tpuenv._stages.lock import following
-from tpuenv._tools.compare import sides
-from tpuenv._tools.compare.sides import Change
-from tpuenv._tools.new import sources, stage, target_file
-from tpuenv._tools.new.adoption import Adoption
-from tpuenv._tools.new.refusing import Refused
-from tpuenv._tools.new.target_file import TargetDocument
+from tpuenv._internal.compare import sides
+from tpuenv._internal.compare.sides import Change
+from tpuenv._internal.layers import variants
+from tpuenv._internal.lock import requirements_from
+from tpuenv._internal.logs import pasted
+from tpuenv._internal.model.project import OS_PINS, Project
+from tpuenv._internal.model.target import NAME, Target, TargetFile
+from tpuenv._internal.new import sources, stage, target_file
+from tpuenv._internal.new.adoption import Adoption
+from tpuenv._internal.new.refusing import Refused
+from tpuenv._internal.new.target_file import TargetDocument
+from tpuenv._internal.requirements import listing, reading
+from tpuenv._internal.requirements.declared import Dependencies, Refusal
+from tpuenv._internal.utils import files
+from tpuenv._internal.utils.logins import redact
 from tpuenv.api._call import AnyPath, Paths, Result, Texts, calling, day, texts
 from tpuenv.errors import FaultError, InputError
 
@@ -103,7 +104,7 @@ def new(
     """
     with calling(project, cache, log) as call:
         own_name = name.lower()
-        extended = following.followed(call.project, call.project.target(parent))
+        extended = requirements_from.followed(call.project, call.project.target(parent))
         path = _target_path(call.project, own_name, extended, overwrite)
         document = TargetDocument(path)
         kept = document.settings

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import TextIO
 
-from tpuenv._ground.model import certificate
-from tpuenv._ground.model.certificate import Level
-from tpuenv._means.registry.client import Repository
-from tpuenv._means.registry.push import Push
-from tpuenv._stages.build.stage import build, variant
-from tpuenv._stages.publish import signing, stage
+from tpuenv._internal.build.stage import build, variant
+from tpuenv._internal.model import certificate
+from tpuenv._internal.model.certificate import Level
+from tpuenv._internal.publish import signing, stage
+from tpuenv._internal.registry.client import Repository
+from tpuenv._internal.registry.push import Push
 from tpuenv.api._call import AnyPath, Paths, Result, calling, check_level
 
 

@@ -9,21 +9,21 @@ from typing import Literal, TextIO
 
 import msgspec
 
-from tpuenv._ground.model import accelerators
-from tpuenv._ground.model.accelerators import Accelerator
-from tpuenv._ground.model.finding import Finding
-from tpuenv._ground.model.manifest import Manifest
-from tpuenv._ground.util import ui
-from tpuenv._means.engines import choice
-from tpuenv._means.engines.mounts import Mount, mount, variable
-from tpuenv._means.interpreter import require_linux
-from tpuenv._means.prefix import checking, tree
-from tpuenv._stages.build.stage import build, variant
-from tpuenv._stages.lock import freshness
-from tpuenv._stages.rehearse import smallest as sizes
-from tpuenv._stages.rehearse import stage
-from tpuenv._stages.rehearse.report import Memory, Placeholder, Program, Report, Verdict
-from tpuenv._stages.rehearse.request import DEFAULT_PATIENCE, DEFAULT_TIMEOUT, Request
+from tpuenv._internal.build.stage import build, variant
+from tpuenv._internal.conda.interpreter import require_linux
+from tpuenv._internal.engines import choice
+from tpuenv._internal.engines.mounts import Mount, mount, variable
+from tpuenv._internal.lock import freshness
+from tpuenv._internal.model import accelerators
+from tpuenv._internal.model.accelerators import Accelerator
+from tpuenv._internal.model.finding import Finding
+from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.prefix import checking, tree
+from tpuenv._internal.rehearse import smallest as sizes
+from tpuenv._internal.rehearse import stage
+from tpuenv._internal.rehearse.report import Memory, Placeholder, Program, Report, Verdict
+from tpuenv._internal.rehearse.request import DEFAULT_PATIENCE, DEFAULT_TIMEOUT, Request
+from tpuenv._internal.utils import ui
 from tpuenv.api._call import (
     AnyPath,
     Call,
@@ -197,7 +197,7 @@ def _variables(given: list[str]) -> dict[str, str]:
 
 def _result(report: Report, tried: list[Report], lock: Manifest, warnings: list[str]) -> RehearseResult:
     if report.verdict == "crashed":
-        from tpuenv._tools.doctor import diagnosis
+        from tpuenv._internal.doctor import diagnosis
 
         causes = diagnosis.of_output(report.output, lock, report.accelerator)
         report = msgspec.structs.replace(report, findings=[*report.findings, *causes])

@@ -5,18 +5,18 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TextIO
 
-from tpuenv._ground.model import accelerators
-from tpuenv._ground.model.certificate import Level
-from tpuenv._ground.model.project import Project
-from tpuenv._ground.store.downloads import Store
-from tpuenv._means.engines.client import Client
-from tpuenv._means.engines.sandbox import Sandbox
-from tpuenv._means.interpreter import require_linux
-from tpuenv._stages.lock import freshness
-from tpuenv._stages.publish import signing, verify
-from tpuenv._stages.run import choice, engines, stage
-from tpuenv._stages.run.gcloud import KINDS, Kind
-from tpuenv._stages.run.request import Request
+from tpuenv._internal.conda.interpreter import require_linux
+from tpuenv._internal.engines.client import Client
+from tpuenv._internal.engines.sandbox import Sandbox
+from tpuenv._internal.lock import freshness
+from tpuenv._internal.model import accelerators
+from tpuenv._internal.model.certificate import Level
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.publish import signing, verify
+from tpuenv._internal.run import choice, engines, stage
+from tpuenv._internal.run.gcloud import KINDS, Kind
+from tpuenv._internal.run.request import Request
 from tpuenv.api._call import (
     AnyPath,
     Paths,
@@ -254,7 +254,7 @@ def _renew_lock(project: Project, name: str, store: Store) -> None:
     target = project.target_of_image(name)
     if freshness.lacks_content(project, target):
         # The resolvers take long to import, and a current lock doesn't need them.
-        from tpuenv._stages.lock import update
+        from tpuenv._internal.lock import update
 
         with store.cache.in_use():
             update.renew(project, target, store)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from tpuenv._formats.oci import reference
-from tpuenv._ground.model import certificate
-from tpuenv._ground.model.certificate import Level
-from tpuenv._stages.certify.records import Records
-from tpuenv._tools.status import rows, site
+from tpuenv._internal.certify.records import Records
+from tpuenv._internal.model import certificate
+from tpuenv._internal.model.certificate import Level
+from tpuenv._internal.oci import reference
+from tpuenv._internal.status import rows, site
 from tpuenv.api._call import AnyPath, Paths, Result, calling
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import TextIO
 
-from tpuenv._ground.model import accelerators
-from tpuenv._ground.model.certificate import Level, shortfall
-from tpuenv._stages.publish import signing
-from tpuenv._stages.publish.verify import Signature, published
+from tpuenv._internal.model import accelerators
+from tpuenv._internal.model.certificate import Level, shortfall
+from tpuenv._internal.publish import signing
+from tpuenv._internal.publish.verify import Signature, published
 from tpuenv.api._call import AnyPath, calling, check_level
 from tpuenv.api._certified import Certified
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpuenv import api
-from tpuenv._ground.util import ui
+from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tpuenv import api
-from tpuenv._ground.util import ui
+from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from tpuenv import api
-from tpuenv._ground.util import ui
+from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 

@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tpuenv import api
-from tpuenv._ground.util import ui
+from tpuenv._internal.utils import ui
 from tpuenv.cli.common import (
     MAIN_PACKAGES,
     Arguments,

@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TextIO
 
-from tpuenv._ground.util import ui, user_files
+from tpuenv._internal.utils import ui, user_files
 from tpuenv.cli import (
     build,
     cache,

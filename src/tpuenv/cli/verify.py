@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from tpuenv import api
-from tpuenv._ground.util import ui
+from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.certify import describe
 from tpuenv.cli.common import Arguments, Result

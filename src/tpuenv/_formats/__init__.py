@@ -1,1 +1,0 @@
-"""Other people's file formats: packages, OCI images, and users' lists of dependencies."""

@@ -1,1 +1,0 @@
-"""Unpacking wheels, conda packages and Debian packages into entries."""

@@ -1,8 +1,0 @@
-"""Debian packages as image entries, with no dpkg and no install script run."""
-
-from tpuenv._formats.packages.debian.configure import state
-from tpuenv._formats.packages.debian.layout import keep_modes, skeleton
-from tpuenv._formats.packages.debian.scripts import skipped_scripts
-from tpuenv._formats.packages.debian.unpack import payload
-
-__all__ = ["keep_modes", "payload", "skeleton", "skipped_scripts", "state"]

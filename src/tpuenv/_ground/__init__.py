@@ -1,1 +1,0 @@
-"""The lowest floor: the model, the compatibility data, the store, and small utilities."""

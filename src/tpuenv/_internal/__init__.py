@@ -1,0 +1,1 @@
+"""Everything below the API. Any name here may change in any release."""

@@ -1,0 +1,217 @@
+"""The cache folder: its layout, the locks that let several commands share it, and its checks for damage."""
+
+import errno
+import fcntl
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TypeVar
+
+import msgspec
+
+from tpuenv._internal.cache import inventory
+from tpuenv._internal.utils import files, parallel, places, ui
+
+T = TypeVar("T")
+TAG = "CACHEDIR.TAG"
+TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# This folder is tpuenv's cache.\n"
+"""Backup programs pass over a folder with this tag, and so does a target's `[files]`."""
+
+
+class _Sealed(msgspec.Struct):
+    seal: str
+    value: msgspec.Raw
+
+
+def _seal(path: Path, value: bytes) -> str:
+    """The name is hashed too, so that one record can't pass for another."""
+    return files.digest(path.name.encode() + value)
+
+
+def _remove_without_waiting(folder: Path) -> None:
+    """Deleting an unpacked image takes seconds, and Ctrl-C must not. `rm` goes on after we have ended."""
+    quiet = subprocess.DEVNULL
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.Popen(["rm", "-rf", folder], stdout=quiet, stderr=quiet, start_new_session=True).wait(0.3)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Everything appears under its final name by a rename, and is checked again before it is used."""
+
+    root: Path = field(default_factory=places.cache)
+    is_offline: bool = field(default=False, compare=False)
+    """Whether the command may download nothing, so that no download could be made again."""
+    opened: float = field(default_factory=time.time, init=False, repr=False, compare=False)
+    used: set[Path] = field(default_factory=set, init=False, repr=False, compare=False)
+    """Every entry that this command has asked for. Keeping to the limit removes none of them."""
+    _held: list[IO[str]] = field(default_factory=list, init=False, repr=False, compare=False)
+    """The open lock file, while this command is inside `in_use`."""
+    _reported: set[Path] = field(default_factory=set, init=False, repr=False, compare=False)
+
+    def path(self, area: str, key: str) -> Path:
+        (self.root / area).mkdir(parents=True, exist_ok=True)
+        path = self.root / area / key.removeprefix("sha256:")
+        self.used.add(path)
+        return path
+
+    def public_mark(self, sha256: str) -> Path:
+        """Names the empty file which says that a download came from a public archive, and can come again."""
+        return self.root / "public-marks" / sha256
+
+    @contextmanager
+    def lock(self, area: str, key: str) -> Iterator[None]:
+        """Keeps two commands from making the same thing at once."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path("locks", f"{area}-{key.removeprefix('sha256:')}"))
+        while True:
+            try:
+                lock.acquire(timeout=0.5)
+                break
+            except Timeout:
+                parallel.checkpoint()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def in_use(self, *, exclusive: bool = False) -> Iterator[None]:
+        """Commands that read or fill the cache share this lock; pruning needs it alone."""
+        if self._held and not exclusive:
+            # A second lock of our own would look like another command's to `alone`.
+            yield
+            return
+        mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+        # A folder that was there before may hold the user's files too, so only a new one is tagged.
+        with suppress(FileExistsError):
+            self.root.mkdir(parents=True)
+            files.write(self.root / TAG, TAG_TEXT)
+        with (self.root / "in-use").open("a") as stream:
+            try:
+                fcntl.flock(stream, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                ui.say("Waiting for another tpuenv command that uses the cache")
+                fcntl.flock(stream, mode)
+            self._held.append(stream)
+            try:
+                yield
+            finally:
+                self._held.remove(stream)
+
+    @contextmanager
+    def alone(self) -> Iterator[bool]:
+        """Says at once whether no other command uses the cache. If so, new ones wait for the block."""
+        # A refused flock also drops the shared lock. Commands take turns here, so that none of them can take
+        # that moment for being alone.
+        with self.in_use(), self.lock("cache", files.digest(b"alone")):
+            try:
+                fcntl.flock(self._held[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                fcntl.flock(self._held[0], fcntl.LOCK_SH)
+                yield False
+                return
+            try:
+                yield True
+            finally:
+                fcntl.flock(self._held[0], fcntl.LOCK_SH)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A temporary folder on the cache's file system."""
+        folder = Path(tempfile.mkdtemp(prefix="tpuenv-", dir=self.path("tmp", "")))
+        self.used.add(folder)
+        is_interrupted = False
+        try:
+            yield folder
+        except OSError as error:
+            # A failed write names no file, and the user must learn which disk is full.
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+                error.filename = str(self.root)
+            raise
+        except KeyboardInterrupt:
+            is_interrupted = True
+            raise
+        finally:
+            if is_interrupted:
+                _remove_without_waiting(folder)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def report_damage(self, path: Path, what: str, detail: str = "") -> None:
+        if path not in self._reported:
+            self._reported.add(path)
+            why = f" ({detail})" if detail else ""
+            ui.warn(f"{what} in the cache is damaged{why}, and will be replaced: {path}")
+
+    def remove(self, path: Path) -> None:
+        """Removes whatever has this name. A folder is moved away first, so no half of it keeps the name."""
+        if path.is_dir() and not path.is_symlink():
+            moved = path.rename(path.with_name(f".{secrets.token_hex(8)}.partial"))
+            shutil.rmtree(moved, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+    def read_record(self, area: str, key: str, model: type[T]) -> T | None:
+        """Gives what `write_record` stored, or None if that is missing or damaged."""
+        path = self.path(area, key)
+        try:
+            sealed = msgspec.json.decode(path.read_bytes(), type=_Sealed)
+            if sealed.seal == _seal(path, bytes(sealed.value)):
+                return msgspec.json.decode(sealed.value, type=model)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+            pass
+        self.report_damage(path, "a record")
+        self.remove(path)
+        return None
+
+    def write_record(self, area: str, key: str, value: object) -> None:
+        path, data = self.path(area, key), files.canonical(value)
+        files.write(path, files.canonical(_Sealed(_seal(path, data), msgspec.Raw(data))))
+
+    def find_tree(self, key: str) -> Path | None:
+        """Gives the folder that `tree` made, if it is there and every file in it is as it was."""
+        with self.lock("trees", key):
+            return self._sound_tree(key)
+
+    def tree(self, key: str, fill: Callable[[Path], None], packages: Collection[str] = ()) -> Path:
+        """A folder that `fill` makes once, and again when it is damaged.
+
+        `packages` has the sha256 of each package in it. It shares files with the last tree that held each.
+        """
+        path = self.path("trees", key)
+        # A record must not have the download's own name, or the download's mark would be removed with it.
+        records = [files.digest(package.encode()) for package in packages]
+        with self.lock("trees", key):
+            if not self._sound_tree(key):
+                with self.scratch() as scratch:
+                    (scratch / "tree").mkdir()
+                    fill(scratch / "tree")
+                    inventory.write(scratch / "tree", path.name)
+                    twins = {self.read_record("twins", record, str) for record in records}
+                    inventory.share(scratch / "tree", [path.with_name(name) for name in twins if name])
+                    os.rename(scratch / "tree", path)
+                for record in records:
+                    self.write_record("twins", record, path.name)
+        return path
+
+    def _sound_tree(self, key: str) -> Path | None:
+        path = self.path("trees", key)
+        if not os.path.lexists(path):
+            return None
+        if fault := inventory.fault(path, path.name):
+            self.report_damage(path, "an unpacked folder", fault)
+            self.remove(path)
+            return None
+        os.utime(path)
+        return path

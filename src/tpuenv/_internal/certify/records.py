@@ -1,0 +1,68 @@
+"""The user's certificates, by digest and accelerator. They live outside the cache.
+
+The last result on a TPU and the last one without are kept apart, so that neither erases the other.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tpuenv._internal.model import certificate
+from tpuenv._internal.model.certificate import LEVELS, Certificate
+from tpuenv._internal.utils import files, places, ui
+from tpuenv.errors import InputError
+
+
+def prevailing(results: Iterable[Certificate]) -> Certificate | None:
+    """Chooses among one image's results on one accelerator: a real TPU's, unless the latest run failed."""
+    newest_first = sorted(results, key=lambda found: found.predicate.issued)[::-1]
+    if not newest_first:
+        return None
+    newest = newest_first[0]
+    if newest.level == "failed":
+        return newest
+    return next((found for found in newest_first if found.predicate.on_hardware), newest)
+
+
+def current(results: Iterable[Certificate]) -> list[Certificate]:
+    """The prevailing certificate of each image and accelerator, oldest first."""
+    groups: dict[tuple[str, str], list[Certificate]] = {}
+    for found in results:
+        groups.setdefault((found.digest, found.predicate.accelerator), []).append(found)
+    return sorted(filter(None, map(prevailing, groups.values())), key=lambda found: found.predicate.issued)
+
+
+def principal(results: Iterable[Certificate], accelerator: str) -> Certificate:
+    """Chooses among one image's current certificates: the one for this accelerator, or else the best."""
+    return max(results, key=lambda x: (x.predicate.accelerator == accelerator, LEVELS.index(x.level)))
+
+
+@dataclass(frozen=True)
+class Records:
+    root: Path = field(default_factory=lambda: places.home() / "certificates")
+
+    def path(self, of: Certificate) -> Path:
+        suffix = ".hardware.json" if of.predicate.on_hardware else ".json"
+        return self.root / of.digest.removeprefix("sha256:") / (of.predicate.accelerator + suffix)
+
+    def save(self, result: Certificate) -> Path:
+        files.write(self.path(result), files.pretty(result))
+        return self.path(result)
+
+    def stored(self, digest: str = "*") -> Iterator[Certificate]:
+        for path in self.root.glob(f"{digest.removeprefix('sha256:')}/*.json"):
+            try:
+                found = certificate.read(path)
+            except InputError as error:
+                ui.warn(error.message)
+                continue
+            if self.path(found).parent == path.parent:
+                yield found
+            else:
+                ui.warn(f"{path} is damaged: it is about another digest than its folder's.")
+
+    def all(self, digest: str = "*") -> list[Certificate]:
+        return current(self.stored(digest))
+
+    def find(self, digest: str, accelerator: str) -> Certificate | None:
+        return next((found for found in self.all(digest) if found.predicate.accelerator == accelerator), None)

@@ -1,0 +1,239 @@
+"""The certify stage: run an image's own smoke suite, and say what that proves."""
+
+import datetime
+import os
+import platform
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from tpuenv._internal.certify import omissions, rebuild
+from tpuenv._internal.certify.scrubbing import Scrubber
+from tpuenv._internal.compat.releases import LIBTPUS
+from tpuenv._internal.engines.base import Container, Engine, machine_variables
+from tpuenv._internal.engines.client import Client
+from tpuenv._internal.layers import plan
+from tpuenv._internal.layers.extras import SMOKE
+from tpuenv._internal.model import accelerators, certificate
+from tpuenv._internal.model.accelerators import Accelerator
+from tpuenv._internal.model.certificate import Certificate, Check, Predicate
+from tpuenv._internal.model.machine import Tpu
+from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci.image import Image
+from tpuenv._internal.oci.reference import Reference
+from tpuenv._internal.prefix import checking, suite, tree
+from tpuenv._internal.utils import files, process, ui
+from tpuenv._internal.utils.process import Outcome
+from tpuenv.errors import InputError, OutsideError
+
+_BAD_USAGE, _BUSY = 2, 3
+
+
+class NoVerdict(OutsideError):
+    """The suite ran, and something other than the image kept it from the TPU."""
+
+    def __init__(self, message: str, hint: str, checks: tuple[Check, ...]) -> None:
+        super().__init__(message, hint)
+        self.checks = checks
+
+
+class Report(msgspec.Struct):
+    mode: str
+    busy: bool
+    complete: bool
+    checks: tuple[Check, ...]
+
+
+def certify(
+    image: Image,
+    engine: Engine,
+    *,
+    accelerator: str | None = None,
+    tpu: Tpu | None = None,
+    deadline: int | None = None,
+) -> Certificate:
+    """Certifies a built image. `tpu` is the machine's, and is used if the image and the accelerator allow."""
+    about = replace(
+        _about(image.lock, image.no_tpu, engine.name, engine.version),
+        size=image.size,
+        layers=tuple(map(rebuild.record, image.layers)),
+    )
+    blank = certificate.issue(image.name, image.digest, about)
+    return _examine(blank, partial(engine.run, image), accelerator, tpu, deadline, image.lock.env)
+
+
+def certify_installed(
+    prefix: Path,
+    *,
+    accelerator: str | None = None,
+    tpu: Tpu | None = None,
+    deadline: int | None = None,
+    quiet: bool = False,
+    store: Store | None = None,
+    project: Project | None = None,
+) -> Certificate:
+    """Certifies an installed environment. It is no image, so its digest is made from its lock's.
+
+    With a `project`, what the target declares and the prefix can't hold must be on this machine.
+    """
+    lock = tree.installed(prefix)
+    checking.require_unchanged(prefix, lock, store or Store()).drop_bytecode(prefix)
+    about = _about(lock, bool(lock.unpinned), certificate.IN_PLACE, platform.platform())
+    digest = files.digest(files.canonical([certificate.IN_PLACE, lock.digest]))
+    _, name = plan.variant(lock, no_tpu=False)
+    blank = certificate.issue(name, digest, about)
+    with ui.directed_to(None) if quiet else nullcontext():
+        found = _examine(blank, partial(suite.run, prefix), accelerator, tpu, deadline, lock.env)
+    checks = (*found.predicate.checks, *(omissions.of_prefix(lock, project) if project else ()))
+    result = replace(found.predicate, checks=checks, level=certificate.level_of(checks))
+    return replace(found, predicate=result)
+
+
+def _about(lock: Manifest, no_tpu: bool, engine: str, engine_version: str) -> Predicate:
+    """Describes what is certified, with no result yet."""
+    return Predicate(
+        format=certificate.FORMAT,
+        target=lock.target,
+        no_tpu=no_tpu,
+        accelerator=lock.accelerator,
+        level="failed",
+        on_hardware=False,
+        issued=_now(),
+        tpuenv=version("tpuenv"),
+        engine=engine,
+        engine_version=engine_version,
+        lock=lock.digest,
+        size=0,
+        versions={"python": lock.interpreter.version}
+        | {name: v for name, v in lock.versions.items() if not (no_tpu and name in LIBTPUS)},
+        checks=(),
+        forced=lock.forced,
+    )
+
+
+def certify_published(
+    image: Reference,
+    earlier: Certificate,
+    client: Client,
+    *,
+    accelerator: str | None = None,
+    tpu: Tpu | None = None,
+    deadline: int | None = None,
+) -> Certificate:
+    """Certifies an image in a registry. What it holds is taken from its `earlier` certificate."""
+    about = replace(earlier.predicate, engine="docker", engine_version=client.version())
+    return _examine(
+        replace(earlier, predicate=about), partial(client.run, image), accelerator, tpu, deadline, {}
+    )
+
+
+def _now() -> datetime.datetime:
+    return datetime.datetime.now(datetime.timezone.utc)
+
+
+def _examine(
+    about: Certificate,
+    run: Callable[[Container], Outcome],
+    accelerator: str | None,
+    tpu: Tpu | None,
+    deadline: int | None,
+    own_variables: Mapping[str, str],
+) -> Certificate:
+    row, tpu = _placement(about, accelerator, tpu)
+    mode = "hardware" if tpu else "simulated"
+    ui.say(f"Certifying {about.name} for {row.accelerator_type} under {about.predicate.engine} ({mode})")
+    if tpu and row.hosts > 1:
+        ui.say(f"This is one of its {row.hosts} hosts. The same command must run on all of them at once.")
+    command = [SMOKE, "--json", f"--mode={mode}", f"--accelerator={row.accelerator_type}"]
+    if deadline:
+        command.append(f"--deadline={deadline}")
+    env = machine_variables() if tpu else {"TPU_SKIP_MDS_QUERY": "1"}
+    outcome = run(Container(command, env, tpu))
+    if outcome.status == _BAD_USAGE and b"it has no accelerator" in outcome.stdout:
+        raise InputError(
+            f"The smoke suite in {about.name} is too old to know {row.accelerator_type}.",
+            "Build or install it again with this tpuenv.",
+        )
+    # A certificate is published, and its checks quote what the user's own code printed.
+    checks = tuple(map(Scrubber(os.environ, own_variables).check, _checks(outcome, mode)))
+    _require_all_hosts(checks, row)
+    result = replace(
+        about.predicate,
+        accelerator=row.accelerator_type,
+        level=certificate.level_of(checks),
+        on_hardware=tpu is not None,
+        issued=_now(),
+        checks=checks,
+    )
+    return replace(about, predicate=result)
+
+
+def _placement(image: Certificate, asked: str | None, tpu: Tpu | None) -> tuple[Accelerator, Tpu | None]:
+    """Chooses the accelerator to certify for, and the TPU to run on, if any."""
+    row = accelerators.find(asked or image.predicate.accelerator)
+    if tpu is None or image.predicate.no_tpu:
+        return row, None
+    tpu.require_nodes("--simulate")
+    if tpu.fits(row):
+        return tpu.declared() or row, tpu
+    present = tpu.accelerator()
+    if asked:
+        here = f"is a {present.accelerator_type}" if present else f"has {tpu}"
+        ui.warn(f"this machine {here}, which is no {row.accelerator_type}, so the TPU is not used")
+        return row, None
+    if present is None:
+        raise InputError(
+            f"This machine's {tpu} are no known accelerator.", "Upgrade tpuenv, or certify with --simulate."
+        )
+    ui.warn(
+        f"{image.name} is meant for {row.accelerator_type}, and this machine is a {present.accelerator_type}"
+    )
+    return present, tpu
+
+
+def _require_all_hosts(checks: tuple[Check, ...], row: Accelerator) -> None:
+    """A host that didn't come says nothing about the image, so it must not be stored as a failure."""
+    broken = [check for check in checks if check.broke]
+    if broken and all(check.level == "hardware" and "missing" in check.evidence for check in broken):
+        raise NoVerdict(
+            f"Not all {row.hosts} hosts of this {row.accelerator_type} joined, so nothing was certified.",
+            "Run the command on all of them at once, as `gcloud compute tpus tpu-vm ssh --worker=all` does.",
+            checks,
+        )
+
+
+def _checks(outcome: Outcome, mode: str) -> tuple[Check, ...]:
+    """Reads the suite's report. If that doesn't account for the exit status, the suite has crashed."""
+    try:
+        report = msgspec.json.decode(outcome.stdout, type=Report)
+    except msgspec.DecodeError:
+        report = Report(mode, busy=False, complete=False, checks=())
+    if report.busy and outcome.status == _BUSY:
+        raise NoVerdict(
+            "The TPU is in use by another process, so nothing was certified.",
+            "Stop that process (`sudo lsof /dev/accel* /dev/vfio/*` names it), then certify again.",
+            report.checks,
+        )
+    # A skip makes the suite end with 1, unless it is for lack of a libtpu.
+    has_skip = any(check.status == "skipped" and "absent" not in check.evidence for check in report.checks)
+    expected_status = 1 if has_skip else 0
+    status_is_explained = outcome.status in (0, expected_status) or any(x.broke for x in report.checks)
+    claims_hardware = any(check.level == "hardware" for check in report.checks)
+    is_honest = report.mode == mode and (mode == "hardware" or not claims_hardware)
+    if report.checks and report.complete and is_honest and status_is_explained:
+        return report.checks
+    crash = Check(
+        name="smoke-suite",
+        status="crashed",
+        level="simulated",
+        message=f"The suite ended with status {outcome.status} and no complete report.",
+        evidence={"status": outcome.status, "output": process.tail(outcome.stderr)},
+    )
+    return (*report.checks, crash)

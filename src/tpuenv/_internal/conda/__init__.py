@@ -1,0 +1,1 @@
+"""conda packages: unpacking them, and running the Python that they hold."""

@@ -1,0 +1,217 @@
+"""A target's own files and tests, pinned like everything else in an image."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from tpuenv._internal.context import outputs
+from tpuenv._internal.model.manifest import TESTS, File
+from tpuenv._internal.model.target import Target
+from tpuenv._internal.utils import files, ui
+from tpuenv.errors import InputError
+
+if TYPE_CHECKING:
+    from tpuenv._internal.context.ignores import Ignores
+
+MAX_FILES = 20_000
+MAX_BYTES = 5 * 10**9
+MAX_ENTRIES = 200_000
+"""How many files and folders are looked at, with those that are left out."""
+MAX_DEPTH = 100
+MAX_SHOWN = 8
+_HIDDEN, _OUR_OWN = "hidden", "tpuenv's own"
+
+
+class LeftOut(msgspec.Struct, frozen=True):
+    """A file or folder that lies in a folder which the target names, and stays out of the image."""
+
+    path: str
+    why: str
+
+
+def _as_text(path: Path | str) -> str:
+    """Spells a name so that JSON can hold it. Bytes that aren't UTF-8 become escapes, like `\\xe9`."""
+    return os.fsencode(path).decode("utf-8", "backslashreplace")
+
+
+@dataclass
+class _Walk:
+    """Paths are from `root`, which has no link in it."""
+
+    target: Target
+    root: Path
+    ignores: "Ignores"
+    left_out: list[LeftOut] = field(default_factory=list)
+    entries: int = 0
+
+    def placed(self) -> Iterator[tuple[str, Path]]:
+        """Gives each file's path in the image, and its path here."""
+        tests = [(f"{TESTS}/{Path(name).name}", name) for name in self.target.tests]
+        for destination, name in [*self.target.files.items(), *tests]:
+            source = Path(name)
+            if source.is_relative_to(f"lockfiles/{self.target.name}"):
+                raise InputError(
+                    f"{self.target.name} names {name}, which is its own lock.", "Drop that line."
+                )
+            if not os.path.exists(self.root / source):
+                raise InputError(
+                    f"{self.target.name} names {name}, which doesn't exist.", "Name it from above images/."
+                )
+            if (real := self._real(source)) is None:
+                raise _not_inside(source)
+            if not (self.root / source).is_dir():
+                yield destination, source
+                continue
+            for path in self._inside(source, source, (real,)):
+                yield posixpath.join(destination, path.relative_to(source)), path
+
+    def _real(self, path: Path) -> Path | None:
+        """Follows the links. It gives None where they lead out of the project."""
+        real = Path(os.path.realpath(self.root / path))
+        return real.relative_to(self.root) if real.is_relative_to(self.root) else None
+
+    def _inside(self, folder: Path, named: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        """`above` has the real place of each folder from `named` down to this one."""
+        names = sorted(os.listdir(self.root / folder))
+        self.entries += len(names)
+        if self.entries > MAX_ENTRIES or len(above) > MAX_DEPTH:
+            raise InputError(
+                f"{named} has over {MAX_ENTRIES:,} entries, or is over {MAX_DEPTH} folders deep.",
+                "Name a smaller folder, or leave data out in .dockerignore.",
+            )
+        for name in names:
+            if name == "__pycache__":
+                continue
+            path = folder / name
+            is_folder, is_link = os.path.isdir(self.root / path), os.path.islink(self.root / path)
+            real = self._real(path) if is_link else above[-1] / name
+            why = self._why_out(path, is_folder, named)
+            if not why and real and real != path:
+                why = self._why_out_where_it_lies(real, is_folder, above, is_link)
+            if not why and real is None:
+                if not is_folder:
+                    raise _not_inside(path)
+                why = "a link that leaves the project"
+            if why or real is None:
+                self.left_out.append(LeftOut(_as_text(path) + ("/" if is_folder else ""), why))
+            elif is_folder:
+                yield from self._inside(path, named, (*above, real))
+            else:
+                yield path
+
+    def _why_out(self, path: Path, is_folder: bool, named: Path) -> str:
+        # `.env` and `.git` hold credentials.
+        if path.name.startswith("."):
+            return _HIDDEN
+        return self._why_unwanted(path, is_folder, named)
+
+    def _why_unwanted(self, path: Path, is_folder: bool, named: Path) -> str:
+        if ignore_file := self.ignores.why(path, is_folder, named):
+            return f"in {ignore_file}"
+        if not is_folder:
+            return _OUR_OWN if outputs.is_own_file(self.root / path, self.root) else ""
+        if outputs.is_own_folder(self.root / path, self.target, self.root):
+            return _OUR_OWN
+        return "a virtual environment" if (self.root / path / "pyvenv.cfg").is_file() else ""
+
+    def _why_out_where_it_lies(
+        self, real: Path, is_folder: bool, above: tuple[Path, ...], is_link: bool
+    ) -> str:
+        """A link doesn't bring in what would stay out under its own name."""
+        named = above[0] if real.is_relative_to(above[0]) else Path()
+        if not is_link:
+            return self._why_unwanted(real, is_folder, named)
+        if any(folder.is_relative_to(real) for folder in above):
+            return "a link to a folder above itself"
+        # Nothing has looked at the folders on the way to the link's end.
+        for step in reversed([real, *real.parents][: len(real.parts) - len(named.parts)]):
+            # A link to a hidden file is taken as meant, and is still checked for secrets.
+            check = self._why_out if is_folder else self._why_unwanted
+            if why := check(step, is_folder or step != real, named):
+                return f"a link to what is {why}"
+        return ""
+
+
+def _not_inside(path: Path) -> InputError:
+    return InputError(
+        f"{_as_text(path)} is not a file inside the project.", "Copy it in, or mount it at run time."
+    )
+
+
+def _survey(target: Target, root: Path) -> tuple[dict[str, Path], list[LeftOut]]:
+    """Gives the project's file for each path in the image, and what stays out."""
+    if not (target.files or target.tests):
+        return {}, []
+    # pathspec takes long to import, and most targets have no files.
+    from tpuenv._internal.context.ignores import Ignores
+
+    root = Path(os.path.realpath(root))
+    walk = _Walk(target, root, Ignores(root))
+    found: dict[str, Path] = {}
+    size = 0
+    for destination, path in walk.placed():
+        if not os.path.isfile(root / path):
+            raise _not_inside(path)
+        if found.setdefault(destination, path) != path:
+            both = f"{found[destination]} and {path} both go to {destination}."
+            raise InputError(_as_text(both), "Rename one.")
+        size += (root / path).stat().st_size
+        if len(found) > MAX_FILES or size > MAX_BYTES:
+            raise InputError(
+                f"{target.name} has over {MAX_FILES:,} files or {MAX_BYTES // 10**9} GB of its own.",
+                "Mount data at run time.",
+            )
+    taken = set(found.values())
+    return found, [one for one in dict.fromkeys(walk.left_out) if Path(one.path) not in taken]
+
+
+def pins(target: Target, root: Path) -> tuple[File, ...]:
+    """Pins the files as they are now, and prints nothing. `check` says whether a lock may have them."""
+    try:
+        return tuple(
+            File(
+                name=_as_text(path.name),
+                version="",
+                url=f"./{_as_text(path)}",
+                sha256=files.file_hash(root / path),
+                size=(root / path).stat().st_size,
+                destination=_as_text(destination),
+                layer="files",
+                executable=bool((root / path).stat().st_mode & 0o100),
+            )
+            for destination, path in sorted(_survey(target, root)[0].items())
+        )
+    except OSError as error:
+        raise InputError(
+            f"{_as_text(error.filename or target.name)} can't be read: {error.strerror}.",
+            "Check its permissions, or name it in .dockerignore.",
+        ) from None
+
+
+def check(own: tuple[File, ...], root: Path) -> None:
+    """Refuses pins from which no image can be built."""
+    destinations = {pin.destination for pin in own}
+    for pin in own:
+        if not (root / pin.url).is_file():
+            raise InputError(
+                f"The name of {pin.url.removeprefix('./')} is not UTF-8, so a lock can't hold it.",
+                "Rename it, or name its folder in .dockerignore.",
+            )
+        if clash := destinations & {str(folder) for folder in Path(pin.destination).parents}:
+            raise InputError(f"{min(clash)} would be both a file and a folder in the image.", "Rename one.")
+
+
+def report_left_out(target: Target, root: Path) -> list[LeftOut]:
+    """Tells the user what stays out of the folders that the target names."""
+    left_out = _survey(target, root)[1]
+    for why in dict.fromkeys(one.why for one in left_out):
+        paths = [one.path for one in left_out if one.why == why]
+        more = f" and {len(paths) - MAX_SHOWN} more" if len(paths) > MAX_SHOWN else ""
+        tell = ui.say if why in (_HIDDEN, _OUR_OWN) else ui.warn
+        tell(f"{target.name} leaves out {', '.join(paths[:MAX_SHOWN])}{more} ({why})")
+    return left_out

@@ -1,0 +1,191 @@
+"""The gate that keeps secrets out of locks and images, but for those that `allow-secrets` names.
+
+Reading a target checks nothing of this, so that one with a secret can still be listed.
+"""
+
+import hashlib
+import io
+import os
+import posixpath
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+
+from tpuenv._internal.archive import nested
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.context import key_files, key_text, verdicts
+from tpuenv._internal.context.key_files import Verdict
+from tpuenv._internal.model.manifest import File, Manifest, Pin, Wheel
+from tpuenv._internal.model.target import Target
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.settings import PYPI_FILES
+from tpuenv._internal.utils import credentials, files, logins, ui
+from tpuenv.errors import InputError
+
+MAX_SHOWN = 10
+_FOR_VARIABLE = "Set a variable when you run the image, with --env."
+_FOR_ADDRESS = "Write a variable in its place, like https://${USER}:${TOKEN}@host/path, and export that."
+_FOR_FILE = "Name a file in .dockerignore or .gitignore, and mount it at run time."
+_FOR_PACKAGE = "Keep the file out of the package, and mount it at run time."
+
+Secret = tuple[str, str, str]
+"""What `allow-secrets` would call it, what is wrong, and the better way."""
+
+
+def _in_variables(env: Mapping[str, str]) -> Iterator[Secret]:
+    for name, value in env.items():
+        kind, _ = key_text.search(io.BytesIO(value.encode()))
+        if kind or credentials.in_variable(name, value) or logins.holds_secret(value):
+            yield name, f"the variable {name} holds a credential", _FOR_VARIABLE
+
+
+def _in_addresses(addresses: Iterable[str]) -> Iterator[Secret]:
+    for address in addresses:
+        if logins.holds_secret(address):
+            # The path and the query aren't shown, since one may hold a secret that we don't know as such.
+            host = urlsplit(logins.split(address)[0]).hostname or "localhost"
+            yield host, f"an address on {host} holds a credential", _FOR_ADDRESS
+
+
+def _addresses_of(wheels: Iterable[Wheel]) -> Iterator[str]:
+    for wheel in wheels:
+        yield from (logins.join(wheel.url, wheel.login), wheel.asked, wheel.index)
+        if source := wheel.source:
+            yield logins.join(source.repository, source.login)
+            if source.archive:
+                yield logins.join(source.archive.url, source.archive.login)
+            yield from _addresses_of(source.tools)
+
+
+def _is_users(wheel: Wheel) -> bool:
+    """Any wheel is, but for those that the main index or a framework's makers publish."""
+    pin = wheel.download
+    if pin.url.startswith(f"{PYPI_FILES}/"):
+        return False
+    # The index's client takes long to import, and most locks have no other wheels.
+    from tpuenv._internal.index.extra_indexes import is_makers
+
+    return not is_makers(pin.index or pin.url)
+
+
+@dataclass(frozen=True)
+class _Search:
+    target: Target
+    root: Path
+    cache: Cache | None
+    unseen: list[File | Wheel] = field(default_factory=list)
+    """The pins whose content was not at hand."""
+
+    @cached_property
+    def _allowed(self) -> set[PurePosixPath]:
+        names = {posixpath.normpath(name.replace("\\", "/")) for name in self.target.allow_secrets}
+        # The project as a whole can't be allowed, as that would say nothing of any secret.
+        return {PurePosixPath(name) for name in names - {".", "/"}}
+
+    def _is_allowed(self, path: str) -> bool:
+        return not self._allowed.isdisjoint([PurePosixPath(path), *PurePosixPath(path).parents])
+
+    def pins(self, pins: Iterable[File | Wheel]) -> Iterator[Secret]:
+        for pin in pins:
+            if isinstance(pin, File):
+                yield from self._file(pin)
+            elif _is_users(pin):
+                yield from self._wheel(pin)
+
+    def _verdict(self, pin: File | Wheel) -> Verdict:
+        verdict = verdicts.of_pin(pin, self.root, self.cache)
+        if verdict is None:
+            self.unseen.append(pin)
+        return verdict or Verdict()
+
+    def _file(self, pin: File) -> Iterator[Secret]:
+        if self._is_allowed(pin.url):
+            return
+        name = PurePosixPath(pin.url)
+        real = os.path.basename(os.path.realpath(self.root / name))
+        verdict = self._verdict(pin)
+        inside = next((key_files.within(*member) for member in verdict.members.items()), "")
+        names = (name.name, real, posixpath.basename(pin.destination))
+        if fault := inside or key_files.fault(verdict, names):
+            link = f" is a link to {real}, which" if real != name.name else ""
+            yield str(name), f"{name}{link} {fault}", _FOR_FILE
+
+    def _wheel(self, pin: Wheel) -> Iterator[Secret]:
+        is_named = any(canonicalize_name(name) == pin.name for name in self.target.allow_secrets)
+        if is_named or (pin.download.url.startswith("./") and self._is_allowed(pin.download.url)):
+            return
+        verdict = self._verdict(pin)
+        if verdict.fault:
+            yield pin.name, f"the package {pin.name} {verdict.fault}", _FOR_PACKAGE
+        for member, fault in verdict.members.items():
+            if not (self._is_allowed(member) or self._is_copy_of_allowed(pin, member)):
+                yield member, f"the package {pin.name} {key_files.within(member, fault)}", _FOR_PACKAGE
+
+    def _is_copy_of_allowed(self, pin: Wheel, member: str) -> bool:
+        """A file that is allowed by its path in the project has another path in the project's wheel."""
+        name = posixpath.basename(member)
+        places = [
+            self.root / path for path in self._allowed if not (path.is_absolute() or ".." in path.parts)
+        ]
+        namesakes = [Path(top, name) for place in places for top, _, names in os.walk(place) if name in names]
+        hashes = {files.file_hash(path) for path in (*places, *namesakes) if os.path.isfile(path)}
+        wheel = verdicts.content(pin, self.root, self.cache) if hashes else None
+        if not (wheel and zipfile.is_zipfile(wheel)):
+            return False
+        with zipfile.ZipFile(wheel) as archive, suppress(*nested.DAMAGE, RuntimeError, KeyError):
+            return hashlib.sha256(archive.read(member)).hexdigest() in hashes
+        return False
+
+
+def _refuse(secrets: Iterable[Secret], target: Target, then: str = "") -> None:
+    found = [secret for secret in dict.fromkeys(secrets) if secret[0] not in target.allow_secrets]
+    if not found:
+        return
+    lines = [fault for _, fault, _ in found[:MAX_SHOWN]]
+    if len(found) > MAX_SHOWN:
+        lines.append(f"and {len(found) - MAX_SHOWN} more")
+    ways = " ".join(dict.fromkeys(way for _, _, way in found))
+    names = ", ".join(files.canonical(name).decode() for name, _, _ in found[:MAX_SHOWN])
+    raise InputError(
+        f"{target.name} would show secrets to whoever has its lock or its image:{ui.indented(lines)}",
+        f"{ways}{then} If it is meant, add allow-secrets = [{names}] to the target, above any table.",
+    )
+
+
+def check_target(target: Target, own: Iterable[File], root: Path, cache: Cache | None = None) -> None:
+    """Checks all that is known before an index is asked. `own` are the pins of the target's files."""
+    in_text = [*_in_variables(target.env), *_in_addresses(target.addresses)]
+    _refuse([*in_text, *_Search(target, root, cache).pins(own)], target)
+
+
+def check_wheels(wheels: Sequence[Wheel], target: Target, store: Store) -> None:
+    """Checks the wheels of a lock in the making. An index may give an address with a token in it."""
+    _refuse(_in_addresses(_addresses_of(wheels)), target)
+    search = _Search(target, store.project_folder, store.cache)
+    _refuse(search.pins(wheels), target)
+    # A wheel that an earlier lock built may be gone from the cache. It is checked when it is built again.
+    downloads = [pin for pin in search.unseen if isinstance(pin, Wheel) and not pin.source]
+    store.fetch_all(downloads)
+    _refuse(search.pins(downloads), target)
+
+
+def check_lock(lock: Manifest, target: Target, root: Path, cache: Cache) -> Callable[[Pin], None]:
+    """Checks a lock before it is put to use, with each of the user's files and wheels that is at hand.
+
+    It needs no network. It gives the check for the others, which a `Store` calls once it has them.
+    """
+    search, relock = _Search(target, root, cache), f" Then run `tpuenv lock {target.name}`."
+    in_text = [*_in_variables(lock.env), *_in_addresses(_addresses_of(lock.wheels))]
+    _refuse([*in_text, *search.pins([*lock.files, *lock.wheels])], target, relock)
+
+    def check_fetched(pin: Pin) -> None:
+        waiting = [one for one in search.unseen if one.sha256 == pin.sha256]
+        _refuse(_Search(target, root, cache).pins(waiting), target, relock)
+
+    return check_fetched

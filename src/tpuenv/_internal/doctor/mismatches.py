@@ -1,0 +1,194 @@
+"""Findings from versions alone, by the rules that `lock` obeys.
+
+`lock` wants the very set that was released together. A machine that strays from it may still work, so only
+what is known to break is an error.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from tpuenv._internal.compat import bounds, companions, matched, releases, rules
+from tpuenv._internal.compat.families import framework_of
+from tpuenv._internal.compat.releases import FRAMEWORKS, LIBTPUS
+from tpuenv._internal.compat.rules import Rule
+from tpuenv._internal.doctor import stacks
+from tpuenv._internal.doctor.context import Context
+from tpuenv._internal.logs.versions import Certainty
+from tpuenv._internal.model.finding import Finding, severity
+from tpuenv._internal.utils.ui import display
+
+BREAKS, STRAYS = 46, 25
+_UNSURE = 35
+"""The highest score of a finding whose versions were only mentioned in passing."""
+_MAY_WORK = "Some such machines work; suspect it if there is a crash or a hang."
+
+_LIBTPU_SLACK = range(-8, 5)
+"""Colab has run with a libtpu 6 releases older than the framework's, and Kaggle broke on one 6 newer."""
+
+
+def _jaxlib(versions: Mapping[str, Version]) -> Iterator[Rule]:
+    """Gives the bounds that jax itself enforces at import, also for a release that the table lacks."""
+    if jax := versions.get("jax"):
+        release = releases.find("jax", jax)
+        bounds = SpecifierSet(release.needs.get("jaxlib", "") if release else "") & f"<={jax.base_version}"
+        lowest = [part for part in bounds if part.operator == ">="]
+        yield Rule(
+            "jax",
+            jax,
+            "jaxlib",
+            SpecifierSet(",".join([*map(str, lowest), f"<={jax.base_version}"])),
+            "it can't use any other",
+        )
+
+
+def _of_whole_stacks(versions: Mapping[str, Version]) -> list[Rule]:
+    """Gives what vLLM, MaxText and TorchTPU ask of the frameworks and of each other."""
+    chosen = (*releases.STACK, *companions.WHOLE_STACKS)
+    present = [name for name in companions.WHOLE_STACKS if name in versions]
+    return [rule for name in present for rule in bounds.of(name, versions[name]) if rule.other in chosen]
+
+
+def _score(rule: Rule, versions: Mapping[str, Version]) -> int:
+    if rule.package in companions.WHOLE_STACKS:
+        # TorchTPU is compiled against its set. People run the others with newer frameworks than they pin.
+        return BREAKS if rule.package == "torch-tpu" else STRAYS
+    if rule.other in LIBTPUS:
+        others = (rules.runtime(name, versions[name]) for name in FRAMEWORKS if name in versions)
+        suits_one = any(
+            x and x.name == rule.other and x.specifier.contains(versions[rule.other].public, True)
+            for x in others
+        )
+        if rule.allowed and rule.other == "libtpu" and not suits_one:
+            own = Version(next(iter(rule.allowed)).version.removesuffix(".*"))
+            return STRAYS if versions["libtpu"].micro - own.micro in _LIBTPU_SLACK else BREAKS
+        return STRAYS
+    if rule.allowed is None or (rule.other == "jaxlib" and rule.required):
+        return STRAYS
+    # These break only the programs that use them. Most programs with torchvision installed do.
+    if rule.other == "torchvision":
+        return BREAKS - 1
+    if rule.other in ("torchaudio", "tensorstore", "orbax-checkpoint"):
+        return STRAYS
+    return STRAYS if rule.kind == "numpy-abi" and rule.package == "torch" else BREAKS
+
+
+def _fix(rule: Rule, context: Context) -> str:
+    if rule.package in companions.WHOLE_STACKS:
+        return stacks.install(context.installed)
+    if rule.allowed is None and rule.other not in LIBTPUS:
+        return f"pip uninstall -y {rule.other}"
+    if rule.package == "torch" and rule.other.startswith("torch"):
+        if context.has("torch-xla"):
+            return context.install("torch-xla")
+        partners = matched.built_with(rule.other, rule.version)
+        return matched.pip_install([f"{rule.other}=={partners[-1]}" if partners else rule.wanted])
+    if rule.other in releases.STACK:
+        install = context.install(rule.package, runtime=rule.other in LIBTPUS)
+        return f"pip uninstall -y {rule.other} && {install}" if rule.allowed is None else install
+    return context.beside(rule.wanted)
+
+
+def _is_leftover(rule: Rule, versions: Mapping[str, Version]) -> bool:
+    """An empty libtpu-nightly of that date exists only to uninstall an older one."""
+    return rule.other == "libtpu-nightly" and "cleanup" in (versions[rule.other].local or "")
+
+
+def broken_rules(context: Context) -> Iterator[Finding]:
+    seen = context.report.versions.seen
+    versions = {name: found.version for name, found in seen.items()}
+    # A build like 2.2.0+libtpu has its runtime inside.
+    torch_xla = versions.get("torch-xla")
+    bundled = context.report.own_runtime or (torch_xla is not None and "libtpu" in (torch_xla.local or ""))
+    told: set[tuple[str, str]] = set()
+    of_stacks = _of_whole_stacks(versions)
+    # A stack that chooses its libtpu was tested with that one, whichever its jax came out with.
+    if any(rule.other == "libtpu" for rule in of_stacks):
+        told.add(("jax", "libtpu"))
+    for rule in (*_jaxlib(versions), *of_stacks, *rules.of_environment(versions, own_runtime=bundled)):
+        pair = rule.package, rule.other
+        if rule.other not in versions or pair in told or _is_leftover(rule, versions):
+            continue
+        # A nightly build is already of the release that it leads to.
+        found = versions[rule.other]
+        if rule.accepts(found if rule.other in LIBTPUS else Version(found.base_version)):
+            continue
+        told.add(pair)
+        sure = all(seen[name].certainty > Certainty.MENTIONED for name in pair)
+        score = min(_score(rule, versions), BREAKS if sure else _UNSURE)
+        yield Finding(
+            kind=rule.kind,
+            severity=severity(score),
+            score=score,
+            cause=f"{rule}.",
+            evidence=tuple(f"{display(name)} {versions[name]}" for name in pair),
+            packages=pair,
+            fix=_fix(rule, context),
+            check="" if score > _UNSURE else _MAY_WORK,
+        )
+
+
+def broken_sets(involved: Sequence[str], context: Context) -> list[str]:
+    """Names the frameworks of these packages that can't be imported, because their own set is broken."""
+    versions = context.installed
+    used = set(map(framework_of, context.solver().with_needs(involved)))
+    pairs = (*_jaxlib(versions), *rules.of_environment(versions))
+    broken = {
+        framework_of(rule.package)
+        for rule in pairs
+        if rule.other in ("jaxlib", "torch", "torchvision") and rule.broken(versions)
+        if _score(rule, versions) > STRAYS
+    }
+    return [name for name in FRAMEWORKS if name in used & broken and name in versions]
+
+
+def strays(context: Context) -> Iterator[Finding]:
+    """Blames a failure on a library in its traceback that breaks a bound, or is of another time than jax."""
+    if "failed" in context.facts and (found := context.solver().misfits(context.involved)):
+        pair, cause = found[0]
+        yield Finding(
+            kind="api-mismatch",
+            severity="error",
+            score=BREAKS,
+            cause=f"{cause}, and the traceback leads to it.",
+            evidence=tuple(f"{display(name)} {context.installed[name]}" for name in pair),
+            packages=pair,
+            fix=context.upgrade(pair),
+        )
+
+
+def absences(context: Context) -> Iterator[Finding]:
+    """Finds what a whole list of packages lacks, and what was asked for that this Python can't have."""
+    versions = context.report.versions
+    listed = versions.at_least(Certainty.LISTED)
+    for name in FRAMEWORKS:
+        if (version := versions.get(name)) is None:
+            continue
+        said = (f"{display(name)} {version}",)
+        release = releases.find(name, version)
+        if name not in listed and release and not matched.runs_on(release, context.python):
+            cause = f"{said[0]} has no release for Python {context.python}."
+            yield Finding(
+                kind="unsupported-python",
+                severity="error",
+                score=BREAKS,
+                cause=cause,
+                evidence=said,
+                packages=(name,),
+                fix=context.install(name),
+            )
+        has_runtime = (
+            "has:libtpu" in context.facts or version.local or (name != "jax" and context.report.own_runtime)
+        )
+        if name in listed and context.is_whole and rules.runtime(name, version) and not has_runtime:
+            score = BREAKS if "chips" in context.facts else STRAYS
+            yield Finding(
+                kind="missing-libtpu",
+                severity=severity(score),
+                score=score,
+                evidence=said,
+                packages=("libtpu", name),
+                cause=f"No libtpu is installed, so {display(name)} can't use a TPU.",
+                fix=context.install(name, runtime=True),
+            )

@@ -1,0 +1,144 @@
+"""What is kept of a report, however long: versions, the first line of each symptom, and missing names."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+
+from tpuenv._internal.doctor import symptoms
+from tpuenv._internal.logs import pasted
+from tpuenv._internal.logs.versions import Versions
+from tpuenv._internal.utils import logins, ui
+
+MAX_EVIDENCE = 240
+MAX_NAMES = 20
+_LOOK_BACK = 6000
+_ERROR_LINE = re.compile(
+    r"(?m)^(?! {4}|  File).{0,200}?(?:[Ee]rror|Exception|ERROR|[Ff]ailed|Non-OK|Warning: cloud).{0,600}"
+)
+_FRAME = re.compile(r"-packages/(\w{1,60})[/.]")
+_TRACED = re.compile(r'-packages/(\w{1,60})[/.][^\s"]{0,200}(?:", line |:\d{1,6},? in | in )')
+_FILE = re.compile(r'File "([^"\n]{1,400})", line |(Cell In\[|<ipython-input|-packages/\w{1,60}[/.])')
+_MAX_FRAMES = 200
+_MODULE, _WORD = r"(?P<module>[A-Za-z_][\w.]{0,150})", r"(?P<name>\w{1,100})"
+_MISSING = [
+    re.compile(pattern)
+    for pattern in (
+        rf"module '?{_MODULE}'? has no attribute '?{_WORD}",
+        rf"cannot import name '{_WORD}' from (?:partially initialized module )?'{_MODULE}'",
+        rf"No module named '?{_MODULE}",
+        rf"Error: `?{_MODULE}\.{_WORD}`? (?:was|has been|is) (?:removed|deprecated)",
+    )
+]
+_REQUESTS = [
+    re.compile(
+        rf"{start} `?(?P<name>[\w.-]{{1,80}})(?:\[[\w,]{{0,40}}\])?(?P<bounds>[<>=~!][\w.,<>=~!*+]{{1,80}})?"
+    )
+    for start in ("satisfies the requirement", "No matching distribution found for", "there is no version of")
+]
+_MACHINE = {
+    "accelerator": re.compile(r"[vV](?<![\w.][vV])(?:[2-4]|5e|5p|5litepod|6e)-\d{1,4}\b|tpu7x-\d{1,4}"),
+    "chip": re.compile(r"TPU ?[vV](?:[2-4]|5e|5p|5 lite|6e|6 lite)\b"),
+    "runtime": re.compile(
+        r"tpu-(?:vm-(?:v4-)?(?:base|pt-[\d.]+|tf-[\d.]+)|ubuntu2[02]04-base)|v2-alpha[\w-]{0,20}"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Hit:
+    """The first line in which a symptom showed."""
+
+    line: str
+    groups: dict[str, str] = field(default_factory=dict)
+    frames: tuple[str, ...] = ()
+    """The packages that the traceback before it went through, innermost last."""
+    is_in_own_code: bool = False
+    """The missing name was asked for by a file of the user's, and by no installed package."""
+
+
+def _hit(found: re.Match[str]) -> Hit:
+    text, start = found.string, found.start()
+    earliest = max(0, start - MAX_EVIDENCE // 2)
+    line_start = max(earliest, text.rfind("\n", earliest, start) + 1)
+    line = text[line_start : line_start + MAX_EVIDENCE].partition("\n")[0]
+    before = text[max(0, start - _LOOK_BACK) : start].rpartition("Traceback (most recent")[2]
+    groups = {name: value for name, value in found.groupdict().items() if value}
+    is_own = "module" in groups and _is_in_own_code(before, groups["module"])
+    return Hit(ui.plain(logins.redact(line.strip())), groups, tuple(_FRAME.findall(before)), is_own)
+
+
+def _is_in_own_code(traceback: str, module: str) -> bool:
+    """Looks at the innermost frame that is neither the module's own nor Python's."""
+    provider = f"-packages/{module.partition('.')[0]}"
+    for path in map("".join, reversed(_FILE.findall(traceback))):
+        if "-packages/" in path:
+            if f"{provider}/" not in path and f"{provider}." not in path:
+                return False
+        elif "<frozen" not in path and "/lib/python" not in path:
+            return True
+    return False
+
+
+@dataclass
+class Report:
+    versions: Versions = field(default_factory=Versions)
+    hits: dict[str, Hit] = field(default_factory=dict)
+    missing: dict[tuple[str, str], Hit] = field(default_factory=dict)
+    """The names that were not found, by module and name. For a missing module the name is empty."""
+    requests: dict[str, Hit] = field(default_factory=dict)
+    """What an installer couldn't find."""
+    machine: dict[str, str] = field(default_factory=dict)
+    own_runtime: bool = False
+    """torch_xla is known to have a libtpu in its own folder."""
+    _shapes: dict[int, int] = field(default_factory=dict)
+    _tail: str = ""
+    frames: list[str] = field(default_factory=list)
+    """The packages that the last tracebacks went through, innermost last."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._shapes or self.versions.seen)
+
+    def read(self, text: str) -> None:
+        """Takes whole lines, in pieces of any size."""
+        lines = list(pasted.new_lines(text, self._shapes))
+        self.versions.read_all(lines)
+        if lines:
+            text = "\n".join([self._tail, *lines, ""])
+            self._tail = text[-_LOOK_BACK:].partition("\n")[2]
+            self._scan(text)
+
+    def _scan(self, whole: str) -> None:
+        text, table = whole, symptoms.table()
+        for name in (name for name in table if table[name].harmless):
+            for pattern in symptoms.patterns(name):
+                if found := pattern.search(text):
+                    self.hits.setdefault(name, _hit(found))
+                    text = pattern.sub("", text)
+        self.frames = [*self.frames, *_TRACED.findall(text)][-_MAX_FRAMES:]
+        errors = "\n".join(deque(_ERROR_LINE.findall(text), maxlen=MAX_NAMES))
+        for name in table.keys() - self.hits.keys():
+            if table[name].vague:
+                scope = errors
+            elif table[name].causes or name == "failed":
+                scope = text
+            else:
+                # A sign is also looked for in harmless lines, which still show where they were printed.
+                scope = whole
+            if found := symptoms.search(name, scope):
+                self.hits[name] = _hit(found)
+        self._note_missing(text)
+        for found in (found for pattern in _REQUESTS for found in pattern.finditer(text)):
+            if found["name"] not in self.requests and len(self.requests) < MAX_NAMES:
+                self.requests[found["name"]] = _hit(found)
+        for fact in _MACHINE.keys() - self.machine.keys():
+            if found := _MACHINE[fact].search(text):
+                self.machine[fact] = found[0]
+
+    def _note_missing(self, text: str) -> None:
+        # A library may log an error before it raises it, and only the traceback says who asked for the name.
+        for scope in (text[max(0, text.find("Traceback (most recent")) :], text):
+            for found in (found for pattern in _MISSING for found in pattern.finditer(scope)):
+                key = found["module"].rstrip("."), found.groupdict().get("name", "")
+                if key not in self.missing and len(self.missing) < MAX_NAMES:
+                    self.missing[key] = _hit(found)

@@ -1,0 +1,235 @@
+"""Which index each package comes from.
+
+The target's `[package-indexes]` decides first, and then the package's earlier pin. A name that has
+neither belongs to the first private index with a file of that name which the main index lacks.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion
+from pypi_simple import DistributionPackage
+
+from tpuenv._internal.compat.releases import LIBTPU
+from tpuenv._internal.index import extra_indexes
+from tpuenv._internal.index.extra_indexes import Extra, is_makers, place
+from tpuenv._internal.index.libtpu_files import LibtpuFiles
+from tpuenv._internal.model.manifest import Pin, Wheel
+from tpuenv._internal.model.target import MAIN_INDEX, Target
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.settings import PYPI_FILES
+from tpuenv._internal.utils import logins
+from tpuenv.errors import NotFoundError, UnreachableError
+
+Listing = tuple[Extra | None, list[DistributionPackage]]
+"""An index, with its files of one package. None stands for the main index."""
+
+
+def is_from_main(pin: Pin) -> bool:
+    return not pin.index and pin.url.startswith(f"{PYPI_FILES}/")
+
+
+def remembered(wheels: Iterable[Wheel]) -> dict[str, Pin]:
+    """Gives the pin that says where each package came from, build tools included.
+
+    A later wheel wins, except that a name which was private in any of the locks stays so.
+    """
+    found: dict[str, Pin] = {}
+    for wheel in wheels:
+        for one in (*(wheel.source.tools if wheel.source else ()), wheel):
+            pin = one.download
+            if one.asked or one.name == "libtpu-nightly":
+                found.pop(one.name, None)
+            elif one.name not in found or is_from_main(found[one.name]) or not is_from_main(pin):
+                found[one.name] = pin
+    return found
+
+
+def has_file(listed: Iterable[DistributionPackage], pin: Pin) -> bool:
+    """An index that gives no hashes is taken at its word, by the file's name."""
+    return any(
+        file.filename == pin.filename and file.digests.get("sha256", pin.sha256) == pin.sha256
+        for file in listed
+    )
+
+
+@dataclass
+class Origins:
+    store: Store
+    libtpu: LibtpuFiles
+    """What the main index has of libtpu."""
+    extras: Sequence[Extra] = ()
+    """The indexes that are searched for any name."""
+    chosen: Mapping[str, Extra | None] = field(default_factory=dict)
+    """What `[package-indexes]` says."""
+    earlier: Mapping[str, Pin] = field(default_factory=dict)
+    named: Collection[str] = ()
+    """The place of each of the target's extra indexes and pages, even of one that was left out."""
+    wanted: Sequence[Requirement] = ()
+    upgrading: Collection[str] = ()
+    _decided: dict[str, list[Listing]] = field(default_factory=dict, init=False)
+
+    @property
+    def others(self) -> list[Extra]:
+        """Every index but the main one."""
+        found = {extra.url: extra for extra in (*self.chosen.values(), *self.extras) if extra}
+        return list(found.values())
+
+    def listings(self, package: str) -> list[Listing]:
+        """Gives the only files that the package may be chosen from."""
+        if package not in self._decided:
+            self._decided[package] = self._decide(package)
+        return self._decided[package]
+
+    def is_on_main_alone(self, package: str) -> bool:
+        return all(extra is None for extra, _ in self.listings(package))
+
+    def _decide(self, package: str) -> list[Listing]:
+        if package in self.chosen:
+            return [self._only(self.chosen[package], package)]
+        pin = self.earlier.get(package)
+        if pin is None:
+            return self._first_choice(package)
+        if is_from_main(pin):
+            if self._is_asked_away(package, None):
+                return self._first_choice(package)
+            return [self._only(None, package)]
+        extra = self._index_of(package, pin)
+        if extra is None:
+            return self._without_its_index(package, pin)
+        if is_makers(extra.url) and self._is_asked_away(package, extra):
+            return self._first_choice(package)
+        listed = extra.files(self.store, package)
+        # Some indexes pass a name that they have lost on to PyPI.
+        if not (has_file(listed, pin) or self._has_own_file(package, listed)):
+            raise _gone(package, extra.url)
+        return [(extra, listed)]
+
+    def _files(self, extra: Extra | None, package: str) -> list[DistributionPackage]:
+        if extra:
+            return extra.files(self.store, package)
+        return self.libtpu.files if package == LIBTPU else self.store.index.files(package)
+
+    def _only(self, extra: Extra | None, package: str) -> Listing:
+        listed = self._files(extra, package)
+        if extra and not listed:
+            raise _gone(package, extra.url)
+        return extra, listed
+
+    def _first_choice(self, package: str) -> list[Listing]:
+        """A private name has one index. For any other, the makers' indexes add to the main one."""
+        of_makers: list[Listing] = []
+        for extra in self.extras:
+            listed = extra.files(self.store, package)
+            if not self._has_own_file(package, listed):
+                continue
+            if not is_makers(extra.url):
+                return [(extra, listed)]
+            of_makers.append((extra, listed))
+        return [self._only(None, package), *of_makers]
+
+    def _has_own_file(self, package: str, listed: Sequence[DistributionPackage]) -> bool:
+        """An index with nothing but the main index's files is only its mirror."""
+        if not listed:
+            return False
+        if package == LIBTPU:
+            self.libtpu.ask_index()
+        public = {file.digests.get("sha256") for file in self._files(None, package)} - {None}
+        return any(
+            file.digests.get("sha256") not in public and not file.url.startswith(f"{PYPI_FILES}/")
+            for file in listed
+        )
+
+    def _is_asked_away(self, package: str, extra: Extra | None) -> bool:
+        """Says whether the target has changed to a release that a public index lacks, like `2.8.0+cpu`."""
+        bounds = SpecifierSet(",".join(str(one.specifier) for one in self.wanted if one.name == package))
+        if bounds.contains(self.earlier[package].version, prereleases=True):
+            return False
+        for file in self._files(extra, package):
+            with suppress(InvalidVersion):
+                if file.version and bounds.contains(file.version, prereleases=True):
+                    return False
+        return True
+
+    def _index_of(self, package: str, pin: Pin) -> Extra | None:
+        if pin.index:
+            return next((extra for extra in self.extras if place(extra.url) == pin.index), None)
+        # Locks of release 0.1.0 name no index, so it is the one with the file, or the one on its host.
+        for extra in self.extras:
+            if has_file(extra.files(self.store, package), pin):
+                return extra
+        on_its_host = [extra for extra in self.extras if urlsplit(extra.url)[:2] == urlsplit(pin.url)[:2]]
+        return on_its_host[0] if len(on_its_host) == 1 else None
+
+    def _without_its_index(self, package: str, pin: Pin) -> list[Listing]:
+        """Decides for a pin whose index is not among those at hand."""
+        found = self._first_choice(package)
+        if any(has_file(listed, pin) for _, listed in found):
+            return found
+        where = pin.index or urlsplit(pin.url).netloc
+        may_be_named = pin.index in self.named if pin.index else bool(self.named)
+        if may_be_named:
+            raise _gone(package, where)
+        is_still_private = found[0][0] is not None
+        if is_still_private or package in self.upgrading:
+            return found
+        raise NotFoundError(
+            logins.redact(f"{package} came from {where}, which the target no longer names."),
+            f"Name it again. If the main index's {package} is the one that you mean, lock with -P {package}.",
+        )
+
+    def passed_over(self, package: str) -> Extra | None:
+        """Finds a private index with a package of this name, where an earlier pin kept the main one's."""
+        if package in self.chosen or package not in self.earlier or not self.is_on_main_alone(package):
+            return None
+        for extra in self.extras:
+            # The pin doesn't depend on that index, so its failure changes nothing.
+            with suppress(UnreachableError):
+                listed = extra.files(self.store, package)
+                is_mirror = has_file(listed, self.earlier[package])
+                if not (is_makers(extra.url) or is_mirror) and self._has_own_file(package, listed):
+                    return extra
+        return None
+
+    def limits(self, packages: Iterable[str]) -> Iterator[str]:
+        """Explains which of these packages were looked for on one index alone, where there are more."""
+        for package in sorted(self._decided.keys() & set(packages)):
+            extra = self._decided[package][0][0]
+            if extra or self.passed_over(package):
+                where = logins.redact(extra.url) if extra else "the main index"
+                yield f"{package} is taken only from {where}; [package-indexes] can name another."
+
+
+def _gone(package: str, where: str) -> NotFoundError:
+    return NotFoundError(
+        logins.redact(f"{package} can't be had from {where}, and no other index stands in for it."),
+        "Check that index and its login. To take it from elsewhere, write "
+        f'{package} = "ADDRESS" or {package} = "{MAIN_INDEX}" under [package-indexes] in the target.',
+    )
+
+
+def of_target(
+    target: Target,
+    store: Store,
+    earlier: Sequence[Wheel],
+    wanted: Sequence[Requirement],
+    upgrading: Collection[str],
+) -> Origins:
+    """`upgrading` are the packages that may leave an index which the target no longer names."""
+    extras = list(extra_indexes.reachable(target, store))
+    by_place = {place(extra.url): extra for extra in extras}
+    chosen: dict[str, Extra | None] = {}
+    for package, address in target.package_indexes.items():
+        if address == MAIN_INDEX:
+            chosen[package] = None
+        else:
+            chosen[package] = by_place.get(place(address)) or Extra(
+                place(address), logins.split(address)[1], None
+            )
+    named = {place(address) for address in (*target.extra_indexes, *target.find_links)}
+    libtpu = LibtpuFiles(store, (pin for pin in earlier if pin.name == LIBTPU and is_from_main(pin)))
+    return Origins(store, libtpu, extras, chosen, remembered(earlier), named, wanted, upgrading)

@@ -1,0 +1,142 @@
+"""An environment as a folder of plain files that installs with no network, and with no tpuenv."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from tpuenv._internal.archive.entries import Entry
+from tpuenv._internal.cache import disk_space
+from tpuenv._internal.install import stage as install
+from tpuenv._internal.layers import plan
+from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci.layer import LayerWriter
+from tpuenv._internal.prefix import kernel_spec, parts, place, record, swap
+from tpuenv._internal.prefix.parts import Part, Placeholders
+from tpuenv._internal.utils import files, parallel, ui, user_files
+from tpuenv.errors import InputError
+
+FORMAT = 1
+PARTS = 8
+_INSTALLER = [
+    Path(place.__file__).parent / "inside/install.py",
+    *(Path(str(module.__file__)) for module in (kernel_spec, place, record, swap)),
+]
+_ABOUT = "bundle.json"
+_NAMES = [_ABOUT, *(f"part-{number}.tpuenv" for number in range(PARTS)), *(x.name for x in _INSTALLER)]
+
+
+class _About(msgspec.Struct):
+    lock: str
+    parts: dict[str, str]
+    installer: dict[str, str] = {}
+
+
+def write(
+    lock: Manifest,
+    output: Path,
+    store: Store,
+    *,
+    no_tpu: bool = False,
+    kernel: bool = True,
+    overwrite: bool = False,
+) -> int:
+    """Writes the bundle, and gives its size. No file has an archive's suffix, or Kaggle would unpack it."""
+    output = Path(os.path.realpath(output))
+    lock, name = plan.variant(lock, no_tpu)
+    every = parts.of(lock, store, kernel)
+    pins = [part.pin for part in every if part.pin]
+    least = sum(plan.least_size(pin) for pin in pins)
+    # Asking for the downloads' size also keeps the cached ones from being removed to make room.
+    downloads = store.download_size(pins)
+    if disk_space.is_on_caches_disk(output, store.cache):
+        least += downloads
+    disk_space.require(store.cache, "The bundle", least, folder=output)
+    install.obtain(pins, lock, store)
+    ui.say(f"Packing {ui.count(len(every) - 1, 'package')}")
+    # The archives are unpacked at the same time, so no path may be in two of them. Where packages share a
+    # path, the last one owns it, as in an image.
+    owners = {entry.path: part for part in every for entry in part.entries({})}
+    placeholders: Placeholders = {}
+
+    def entries(group: list[Part]) -> Iterator[Entry]:
+        for part in group:
+            for entry in part.entries(placeholders):
+                if owners[entry.path] is part:
+                    yield parts.rooted(entry)
+
+    with swap.workspace(output) as work:
+        folder = work / "bundle"
+        folder.mkdir()
+        by_size = sorted(every, key=lambda part: -part.size)
+
+        def pack(number: int) -> tuple[str, str]:
+            with (folder / f"part-{number}.tpuenv").open("wb", buffering=files.CHUNK) as stream:
+                writer = LayerWriter(stream)
+                writer.add_all(entries(by_size[number::PARTS]))
+                digest, _ = writer.finish()
+            return f"part-{number}.tpuenv", digest.removeprefix("sha256:")
+
+        packed = dict(parallel.each(pack, range(PARTS), parallel.cores()))
+        about = {"format": FORMAT, "name": name, "accelerator": lock.accelerator, "lock": lock.digest}
+        installer = {source.name: files.file_hash(source) for source in _INSTALLER}
+        contents = {"parts": packed, "installer": installer, "placeholders": placeholders}
+        files.write(folder / _ABOUT, files.canonical(about | contents))
+        for source in _INSTALLER:
+            files.write(folder / source.name, source.read_bytes())
+        size = sum(path.stat().st_size for path in folder.iterdir())
+        # Packing takes minutes, in which the folder may have changed.
+        check(output, overwrite)
+        _move(folder, output)
+    return size
+
+
+def _earlier(output: Path) -> dict[str, str] | None:
+    """Gives the hash of each file of the bundle in this folder, if there is one."""
+    try:
+        about = msgspec.json.decode(files.read_text(output / _ABOUT, files.MAX_JSON), type=_About)
+    except (InputError, msgspec.DecodeError, RecursionError):
+        return None
+    if about.installer:
+        return about.parts | about.installer
+    # Earlier releases kept no hash of the installer.
+    present = [source.name for source in _INSTALLER if (output / source.name).is_file()]
+    return about.parts | {name: files.file_hash(output / name) for name in present}
+
+
+def check(output: Path, overwrite: bool) -> None:
+    """Takes a new or empty folder, or an earlier bundle, in which the user's own files stay."""
+    hint = "Give --output a new or empty folder."
+    try:
+        if swap.is_empty(output):
+            return
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"{output} can't hold a bundle: {error.strerror}.", hint) from None
+    hashes = _earlier(output)
+    if hashes is None and not overwrite:
+        raise InputError(f"{output} exists.", f"{hint} --overwrite puts the bundle among its files.")
+    for name in _NAMES:
+        path = output / name
+        is_ours = name == _ABOUT or (path.is_file() and files.file_hash(path) == (hashes or {}).get(name))
+        if overwrite or not is_ours:
+            user_files.claim(path, lambda _: False, overwrite)
+
+
+def _move(bundle: Path, output: Path) -> None:
+    """At every moment the folder holds files of only one bundle, with the list by which they are known."""
+    if not output.exists():
+        bundle.rename(output)
+        return
+    with user_files.uninterrupted():
+        for name in _NAMES:
+            if (output / name).is_file():
+                shutil.copymode(output / name, bundle / name)
+            if name != _ABOUT:
+                (output / name).unlink(missing_ok=True)
+        for name in _NAMES:
+            (bundle / name).rename(output / name)

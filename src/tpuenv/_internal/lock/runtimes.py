@@ -1,0 +1,216 @@
+"""Each framework's own libtpu."""
+
+from collections.abc import Mapping, Sequence
+from urllib.parse import quote
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from tpuenv._internal.compat import rules
+from tpuenv._internal.compat.releases import LIBTPU, LIBTPUS
+from tpuenv._internal.index import libtpu_files
+from tpuenv._internal.index.wheels import UNPINNED, Catalogue
+from tpuenv._internal.model.manifest import (
+    LIBRARY,
+    Framework,
+    Manifest,
+    Runtime,
+    Wheel,
+    filename,
+    site_packages,
+)
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.resolver.resolution import Resolution, Resolver
+from tpuenv._internal.resolver.resolver_errors import Unsolvable
+from tpuenv._internal.utils import ui
+from tpuenv.errors import ResolutionError, UnreachableError
+
+BUCKETS = "https://storage.googleapis.com"
+_LAST_IN_FIRST_BUCKET = Version("0.1.dev20240729")
+_PACKAGES: dict[Framework, str] = {"jax": "jax", "torch_xla": "torch-xla"}
+
+
+def nightly_url(version: Version) -> str:
+    bucket, spelled = "cloud-tpu-tpuvm-artifacts", str(version)
+    if Version(version.public) > _LAST_IN_FIRST_BUCKET:
+        bucket, spelled = "libtpu-nightly-releases", f"{version.public}+nightly"
+    return f"{BUCKETS}/{bucket}/wheels/libtpu-nightly/libtpu_nightly-{quote(spelled)}-py3-none-any.whl"
+
+
+def asking_if_needed(resolver: Resolver, catalogue: Catalogue) -> Resolver:
+    """Gives a resolver that asks the index for libtpu only when an earlier pin can't simply stay."""
+    libtpu = catalogue.origins.libtpu
+
+    def resolve(
+        requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
+    ) -> Resolution:
+        if not libtpu.is_asked:
+            try:
+                found = resolver(requirements, constraints, prefer)
+                version = found.versions.get(LIBTPU)
+                stays = version == prefer.get(LIBTPU) and version in catalogue.pinnable(LIBTPU)
+                if version is None or stays:
+                    return found
+            except Unsolvable as error:
+                if LIBTPU not in error.packages:
+                    raise
+            libtpu.ask_index()
+        if libtpu.is_refused and (pinned := catalogue.pinnable(LIBTPU)):
+            # A release with a hash is worth more than a later one that would have none.
+            prefer = {LIBTPU: max(pinned), **prefer}
+        return resolver(requirements, constraints, prefer)
+
+    return resolve
+
+
+def choose(
+    versions: Mapping[str, Version],
+    resolved: Sequence[Wheel],
+    shared: bool,
+    catalogue: Catalogue,
+    earlier: Sequence[Wheel],
+) -> tuple[tuple[Runtime, ...], list[Wheel]]:
+    """Gives each framework's runtime, and the wheels that they need beyond the `resolved` ones.
+
+    The first framework's is the installed `libtpu` package. torch_xla looks in its own `lib/` before it
+    looks there, so that is where its runtime goes when the two differ.
+    """
+    site = site_packages(catalogue.platform.minor)
+    installed = next(((name, versions[name]) for name in LIBTPUS if name in versions), None)
+    libraries = Catalogue(catalogue.store, catalogue.platform, any_python=True, origins=catalogue.origins)
+    keep = frozenset(wheel.sha256 for wheel in earlier)
+    installed_pin = next((wheel for wheel in resolved if wheel.name == LIBTPU), None)
+    chosen: list[Runtime] = []
+    extra: list[Wheel] = []
+    for framework, package in _PACKAGES.items():
+        if package not in versions:
+            continue
+        is_first = not chosen
+        if installed and (shared or is_first):
+            name, version = installed
+        elif wanted := rules.runtime(package, versions[package], catalogue.release):
+            name, version = wanted.name, _version(wanted, installed, libraries, package, versions[package])
+        else:
+            continue
+        pin: Wheel | None
+        if name == "libtpu-nightly":
+            pin = next((wheel for wheel in earlier if wheel.url == nightly_url(version)), None)
+        elif (name, version) == installed:
+            pin = installed_pin
+        else:
+            pin = libraries.pin(name, version, keep)
+        is_own_copy = not is_first and (chosen[0].name, chosen[0].version) != (name, str(version))
+        runtime = Runtime(
+            framework=framework,
+            name=name,
+            version=str(version),
+            url=pin.url if pin else nightly_url(version),
+            path=f"{site}/torch_xla/lib/libtpu.so" if is_own_copy else f"{site}/{LIBRARY}",
+            sha256=_hash(pin),
+        )
+        # The resolver knows neither of a second copy nor of a nightly, so their wheels are added here.
+        if pin and (is_own_copy or (is_first and name == "libtpu-nightly")):
+            wheel = _wheel(runtime, pin.sha256, pin.size, catalogue.platform.minor)
+            extra.append(replace(wheel, login=pin.login, index=pin.index))
+        chosen.append(runtime)
+    if installed_pin and not chosen:
+        other = Runtime(
+            framework="other",
+            name=LIBTPU,
+            version=installed_pin.version,
+            url=installed_pin.url,
+            path=f"{site}/{LIBRARY}",
+            sha256=_hash(installed_pin),
+        )
+        chosen.append(other)
+    return tuple(chosen), extra
+
+
+def _hash(pin: Wheel | None) -> str | None:
+    return pin.sha256 if pin and pin.sha256 != UNPINNED else None
+
+
+def _version(
+    wanted: Requirement,
+    installed: tuple[str, Version] | None,
+    libraries: Catalogue,
+    package: str,
+    release: Version,
+) -> Version:
+    """Chooses the libtpu for one release of a framework. The installed one is taken if it suits."""
+    if wanted.name == "libtpu-nightly":
+        return Version(next(iter(wanted.specifier)).version)
+    if installed and installed[0] == wanted.name and installed[1] in wanted.specifier:
+        return installed[1]
+    if offered := libraries.matching(wanted.name, wanted.specifier):
+        return offered[-1]
+    framework = ui.display(package)
+    raise ResolutionError(
+        f"{framework} {release} needs {wanted}, which the index doesn't have "
+        f"as of {libraries.platform.as_of}.",
+        f"Choose another {framework}, or a later date.",
+        packages=[package, wanted.name],
+    )
+
+
+def _wheel(runtime: Runtime, sha256: str, size: int, python: str) -> Wheel:
+    whole = runtime.path.endswith(f"/{LIBRARY}")
+    return Wheel(
+        name=runtime.name,
+        version=runtime.version,
+        url=runtime.url,
+        sha256=sha256,
+        size=size,
+        destination=site_packages(python) if whole else runtime.path,
+        member="" if whole else LIBRARY,
+        layer="libtpu" if whole else "libtpu-for-torch-xla",
+    )
+
+
+def keep_apart(wheels: Sequence[Wheel], runtimes: Sequence[Runtime]) -> tuple[Wheel, ...]:
+    """With two runtimes, patches the installed one so that it doesn't announce itself to both frameworks."""
+    if len({runtime.path for runtime in runtimes}) < 2:
+        return tuple(wheels)
+    found = []
+    for wheel in wheels:
+        is_installed_runtime = wheel.name in LIBTPUS and not wheel.member
+        found.append(replace(wheel, patch="leave-library-path-unset") if is_installed_runtime else wheel)
+    return tuple(found)
+
+
+def fetch(lock: Manifest, store: Store) -> tuple[Manifest, list[str]]:
+    """Pins every nightly that can be had. Gives the new lock, and why each unpinned runtime stays so."""
+    runtimes, wheels, failures = list(lock.runtimes), list(lock.wheels), []
+    for runtime in {runtime.url: runtime for runtime in lock.unpinned}.values():
+        subject = f"{runtime.name} {runtime.version} for {runtime.framework}"
+        if runtime.name == LIBTPU:
+            # The lock was just made, and would have its pin if the index had given one.
+            failures.append(f"{subject}: the package index refuses it.")
+            continue
+        try:
+            sha256, size = _obtain(runtime, store)
+        except UnreachableError as error:
+            failures.append(f"{subject}: {error.message}")
+            continue
+        runtimes = [replace(r, sha256=sha256) if r.url == runtime.url else r for r in runtimes]
+        wheels.append(_wheel(runtime, sha256, size, lock.python))
+    wheels.sort(key=lambda wheel: (wheel.name, wheel.member))
+    return replace(lock, runtimes=tuple(runtimes), wheels=keep_apart(wheels, runtimes)), failures
+
+
+def _obtain(runtime: Runtime, store: Store) -> tuple[str, int]:
+    version = Version(runtime.version)
+    brought = [
+        path for path, own in libtpu_files.brought(runtime.name, store) if own.public == version.public
+    ]
+    with store.cache.scratch() as scratch:
+        if brought:
+            # One build was published under several names, so the exact one is taken first.
+            path = min(brought, key=lambda path: path.name != filename(runtime.url))
+        else:
+            ui.say(f"Fetching {runtime.url}")
+            path = scratch / "wheel"
+            store.download(runtime.url, store.settings.other, path)
+        libtpu_files.check_wheel(path, str(path) if brought else runtime.url, runtime.name, version)
+        return store.add(path)

@@ -1,0 +1,1 @@
+"""Reading the logs and lists of versions that people paste."""

@@ -1,0 +1,1 @@
+"""Downloads: mirrors, the network policy, and files verified by their sha256."""

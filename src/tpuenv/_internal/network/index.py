@@ -1,0 +1,110 @@
+"""The Python package index: which files a project has, and a wheel's contents without its download."""
+
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, ProjectPage, UnsupportedContentTypeError
+
+from tpuenv._internal.network.http import Http
+from tpuenv._internal.network.settings import Service
+from tpuenv._internal.utils.logins import redact
+from tpuenv.errors import NotFoundError, UnreachableError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+    from requests import Response
+
+
+def refuse_sign_in_page(url: str, answer: "Response", listed: Sequence[DistributionPackage]) -> None:
+    """A gateway may answer 200 with a page of its own, which would pass for an index without the files."""
+    if any(file.version for file in listed):
+        return
+    asked, given = (urlsplit(one).path.rstrip("/").rpartition("/")[2] for one in (url, answer.url))
+    if b"<form" in answer.content.lower() or canonicalize_name(asked) != canonicalize_name(given):
+        raise UnreachableError(
+            redact(f"{url} answers with a page that lists no package, such as one to sign in on."),
+            "Check the address and its credentials.",
+        )
+
+
+class Index:
+    def __init__(self, http: Http) -> None:
+        self.http = http
+        self._pages: dict[str, list[DistributionPackage]] = {}
+
+    def files(self, project: str, service: Service | None = None) -> list[DistributionPackage]:
+        """Every file of a project; none when the index doesn't know it."""
+        service = service or self.http.settings.pypi
+        if (url := f"{service.urls[0]}/{project}/") not in self._pages:
+            try:
+                response = self.http.get(url, service, {"Accept": ACCEPT_JSON_PREFERRED})
+                listed = ProjectPage.from_response(response, project).packages
+                refuse_sign_in_page(url, response, listed)
+                self._pages[url] = listed
+            except NotFoundError:
+                self._pages[url] = []
+            except (UnsupportedContentTypeError, ValueError):
+                raise UnreachableError(
+                    redact(f"{url} is not a package index's page."), "Check pip's index-url."
+                ) from None
+        return self._pages[url]
+
+    @contextmanager
+    def peek(self, wheel: DistributionPackage, service: Service | None = None) -> Iterator[zipfile.ZipFile]:
+        """A wheel, of which only the parts that are read are downloaded."""
+        remote = _Remote(self.http, wheel.url, service or self.http.settings.pypi)
+        with zipfile.ZipFile(io.BufferedReader(remote, 1 << 18)) as archive:
+            yield archive
+
+    def metadata(self, wheel: DistributionPackage, service: Service | None = None) -> bytes:
+        if wheel.has_metadata:
+            return self.http.get(wheel.metadata_url, service or self.http.settings.pypi).content
+        with self.peek(wheel, service) as archive:
+            return wheel_metadata(archive)
+
+
+def wheel_metadata(archive: zipfile.ZipFile) -> bytes:
+    for name in archive.namelist():
+        if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
+            return archive.read(name)
+    raise zipfile.BadZipFile("it has no METADATA")
+
+
+class _Remote(io.RawIOBase):
+    """A file read by range requests. A server that ignores ranges sends it whole, once."""
+
+    def __init__(self, http: Http, url: str, service: Service) -> None:
+        self._http, self._url, self._service, self._position = http, url, service, 0
+        first = self._range(0, 0)
+        self._whole = None if first.status_code == 206 else first.content
+        self._size = len(self._whole or b"") or int(first.headers["Content-Range"].rpartition("/")[2])
+
+    def _range(self, first: int, last: int) -> Any:
+        headers = {"Range": f"bytes={first}-{last}", "Accept-Encoding": "identity"}
+        return self._http.get(self._url, self._service, headers)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = max(0, starts[whence] + offset)
+        return self._position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        start, end = self._position, min(self._position + len(view), self._size)
+        if start >= end:
+            return 0
+        data = self._whole[start:end] if self._whole else self._range(start, end - 1).content
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)

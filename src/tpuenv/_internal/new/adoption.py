@@ -1,0 +1,332 @@
+"""One attempt at a new target, in which a project's dependencies are changed until they can be locked."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from tpuenv._internal.compat.releases import STACK
+from tpuenv._internal.debian import pinning
+from tpuenv._internal.index.wheels import Catalogue
+from tpuenv._internal.lock import own_code, requirements_from
+from tpuenv._internal.lock import stage as locking
+from tpuenv._internal.lock.stage import Lock, Options
+from tpuenv._internal.model import target
+from tpuenv._internal.model.manifest import Wheel, filename
+from tpuenv._internal.model.project import Project
+from tpuenv._internal.model.target import Target, TargetFile, parse_requirement
+from tpuenv._internal.network.downloads import WORKERS, Store
+from tpuenv._internal.new import fit, refusing, sources
+from tpuenv._internal.new.refusing import Refused
+from tpuenv._internal.requirements.declared import APT, UNNAMED, Dependencies, Line, Refusal, public
+from tpuenv._internal.resolver import asked, resolver_errors
+from tpuenv._internal.resolver.sources import Sources
+from tpuenv._internal.resolver.steer import Contradiction
+from tpuenv._internal.utils import parallel
+from tpuenv.errors import FaultError, InputError, OutsideError, ResolutionError
+
+MAX_ROUNDS = 40
+_CHECKED_OF_A_LISTING = (*STACK, "flax", "optax", "orbax-checkpoint", "transformers")
+
+
+@dataclass
+class Adoption:
+    """A new target in the making. Its dependencies are changed until they can be locked."""
+
+    project: Project
+    path: Path
+    parent: Target
+    settings: TargetFile
+    """What the user chose outright."""
+    declared: Dependencies
+    nearest: bool
+    """Takes the nearest thing that works in place of a refused line."""
+    mended: list[Refusal] = field(default_factory=list)
+    _released: list[Requirement] = field(default_factory=list)
+    _built: list[Wheel] = field(default_factory=list)
+    from_index: Collection[str] = ()
+    """The packages that the user takes from the index, in place of the sources that the project names."""
+    may_loosen: bool = True
+    """Whether `nearest` also settles a conflict for which another Python may be the better way out."""
+    sourceless: dict[str, Refusal] = field(default_factory=dict)
+    """The packages whose path or address is left out, and which therefore must not be in the lock."""
+    _private: dict[str, str] = field(default_factory=dict)
+    """The lines whose packages are on another index than the main one, each with its package."""
+    _instead: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._instead |= self.settings.instead
+        self.declared.replace_lines(self._instead)
+
+    @property
+    def kept(self) -> dict[str, Version]:
+        return {name: Version(version) for name, version in self.project.lock(self.parent).versions.items()}
+
+    def content(self) -> TargetFile:
+        """Gives what the target's file would say, as the dependencies now stand."""
+        declared, content = self.declared, self.settings
+        out = set(map(canonicalize_name, content.without))
+        wanted = [line.requirement for line in declared.lines if line.requirement.name not in out]
+        if declared.is_complete and content.imports is None:
+            # Such a list has hundreds of packages, and importing each would prove little.
+            names = {requirement.name for requirement in (*wanted, *self.parent.requirements)} - out
+            imports = tuple(name for name in _CHECKED_OF_A_LISTING if name in names)
+            content = msgspec.structs.replace(content, imports=imports)
+        if content.requirements_from:
+            return msgspec.structs.replace(content, instead=dict(self._instead))
+        moving = fit.released(wanted, self.parent, self.project.lock(self.parent))
+        loosened = [str(one) for one in (*moving, *self._released) if one.name not in out]
+        # Nothing of the index's may stand in for a package of the project's own.
+        without = (*content.without, *(package.name for package in declared.packages))
+        content = msgspec.structs.replace(
+            content, requirements=(*loosened, *content.requirements), without=without
+        )
+        return requirements_from.expanded(content, declared, self.parent)
+
+    def draft(self) -> Target:
+        """Gives the target as the dependencies now stand. Nothing is written."""
+        content = self.content()
+        if content.requirements_from:
+            made = requirements_from.with_dependencies(self.path, content, self.declared, self.parent)
+        else:
+            made = target.merge(self.path, content, self.parent)
+        refusing.refuse_secrets(made)
+        return made
+
+    def resolve(self, store: Store) -> Lock:
+        """Makes the lock, and doesn't write it."""
+        self._take_users_choices()
+        self._drop_unknown_system_packages(store)
+        self._settle(self.declared.refusals + list(self._examine(store)))
+        for _ in range(MAX_ROUNDS):
+            made = self.draft()
+            try:
+                found = locking.make(
+                    self.project, made, store, Options(upgrade=True, pinned=tuple(self._built))
+                )
+            except ResolutionError as error:
+                self._give_way(error, made)
+                continue
+            is_released = self._release({name for one in found.behind for name in one.packages}, made)
+            if not (is_released or self._guard_sources(found)):
+                return found
+        raise FaultError(f"{MAX_ROUNDS} changes didn't make the requirements agree.", "Start from fewer.")
+
+    def _guard_sources(self, found: Lock) -> bool:
+        """Fails if a change has moved a package to the index. Says whether it has kept any more out."""
+        sources.refuse_strangers(self.sourceless, found.manifest)
+        changed = {one.text: one for one in self.mended}
+        private = {name: changed[text] for text, name in self._private.items() if text in changed}
+        sources.refuse_strangers(private, found.manifest, only_main=True)
+        # Otherwise a later `lock` would take them from the index, once a new dependency asks for them.
+        names = {name for name, one in self.sourceless.items() if one.text in changed}
+        more = sorted(names - found.manifest.versions.keys() - set(self.settings.without))
+        self._keep_out(more)
+        return bool(more)
+
+    def _keep_out(self, names: Sequence[str]) -> None:
+        self.settings = msgspec.structs.replace(self.settings, without=(*self.settings.without, *names))
+
+    def explain(self, found: Lock) -> None:
+        own_code.report_left_out(self.draft(), self.project.folder)
+        versions = found.manifest.versions
+        for one in self.parent.requirements:
+            has_moved = one.name in versions and not one.specifier.contains(versions[one.name], True)
+            if has_moved and one.name not in STACK:
+                self.declared.notes.append(
+                    f"{self.parent.name}'s {one} gives way, since the project can't have it."
+                )
+        self.declared.notes += map(str, found.behind)
+
+    def _take_users_choices(self) -> None:
+        """Applies `--from-index` and `--without` to the lines with an address, so that it isn't fetched."""
+        out = set(map(canonicalize_name, self.settings.without))
+        sourced: list[tuple[str, Line | Refusal, set[str]]] = [
+            (sources.package_of(one.text), one, set()) for one in self.declared.refusals
+        ]
+        sourced += [
+            (fit.likely_name(x), x, x.requirement.extras) for x in self.declared.lines if x.requirement.url
+        ]
+        if unknown := set(self.from_index) - {name for name, _, _ in sourced} - self.sourceless.keys():
+            raise InputError(f"No line takes {min(unknown)} from an address.", "Check --from-index.")
+        self.sourceless = {name: one for name, one in self.sourceless.items() if name not in self.from_index}
+        for name, line, extras in sourced:
+            if name in self.from_index:
+                plain = target.with_extras(name, extras)
+                self._replace([Refusal(line.origin, line.text, "It is taken from the index.", plain)])
+            elif name in out:
+                self._replace([Refusal(line.origin, line.text, f"{name} is kept out.")])
+
+    def _drop_unknown_system_packages(self, store: Store) -> None:
+        """A Dockerfile may be for Ubuntu, or for another release of Debian."""
+        named = self.declared.system_packages
+        for name in pinning.unknown(store, list(named)) if named else ():
+            self.declared.not_carried.append(
+                f"{named[name]}: the system package {name}, which Debian 12 lacks"
+            )
+            self._instead[f"{APT} {name}"] = ""
+        self.declared.replace_lines(self._instead)
+
+    def _give_way(self, error: ResolutionError, made: Target) -> None:
+        """Changes one thing that the error blames, so that the next round may succeed. Or it fails."""
+        if isinstance(error, Contradiction):
+            if self._leave_out(error):
+                return
+        elif self._release(error.packages, made):
+            return
+        may_loosen = self.may_loosen or not resolver_errors.is_about_python(error.message)
+        blamed = self._blamed(error) if self.nearest and may_loosen else []
+        if not blamed:
+            raise refusing.unresolved(error, self._named_in(error), self.nearest) from None
+        self._settle(blamed)
+
+    def settle_unchecked(self) -> None:
+        reason = "Its package's name is known only once it is built: write NAME @ ADDRESS, or drop --no-lock."
+        self._take_users_choices()
+        unnamed = [line for line in self.declared.lines if line.requirement.name == UNNAMED]
+        refusals = [*self.declared.refusals, *(Refusal(x.origin, x.text, reason) for x in unnamed)]
+        self._settle(refusals, can_check=False)
+        if names := sorted(self.sourceless):
+            self.declared.notes.append(f"These are kept out, since no index gave them: {', '.join(names)}.")
+            self._keep_out(names)
+        self.draft()
+
+    def check_python(self) -> None:
+        python = self.settings.python or self.declared.python or self.parent.python
+        if not self.declared.suits(python):
+            raise InputError(
+                f"The project needs Python {self.declared.requires_python}, and the target has {python}.",
+                "Give another with --python.",
+            )
+
+    def outlook(self, store: Store) -> Catalogue:
+        """Gives the indexes as they are today, or on the user's date."""
+        latest = locking.outlook(self.project, self.draft(), store, Options(upgrade=True))
+        platform = replace(latest.platform, as_of=self.settings.as_of or latest.platform.as_of)
+        return Catalogue(store, platform, origins=latest.origins)
+
+    def _examine(self, store: Store) -> Iterator[Refusal]:
+        """Moves the date as far as the lines need, reads each source, and finds what can't be had."""
+        catalogue, out = self.outlook(store), set(map(canonicalize_name, self.settings.without))
+        lines = [x for x in self.declared.lines if x.requirement.name not in out]
+        lines = [line for line in lines if catalogue.platform.applying([line.requirement])]
+        listed = [line for line in lines if not line.requirement.url]
+        with_xla = any(requirement.name == "torch-xla" for requirement in self.draft().requirements)
+        refusals = list(
+            filter(None, parallel.each(lambda x: fit.refusal(x, catalogue, with_xla), listed, WORKERS))
+        )
+        for line in listed:
+            name = line.requirement.name
+            if name not in STACK and catalogue.origins.listings(name)[0][0]:
+                self._private[public(line.text)] = name
+        yield from refusals
+        if not self.settings.as_of:
+            self._move_date(catalogue, [parse_requirement(x.instead) for x in refusals if x.instead])
+        builder = locking.begin(self.project, self.draft(), store, Options(upgrade=True)).sources
+        refused = {(one.origin, one.text) for one in refusals}
+        yield from self._unbuildable([x for x in listed if (x.origin, x.text) not in refused], builder)
+        unfetched = []
+        for line in (line for line in lines if line.requirement.url):
+            try:
+                self._built.append(builder.direct(line.requirement.url or ""))
+            except (FaultError, InputError, OutsideError) as error:
+                refusal = fit.unfetched(line, error, catalogue)
+                # Only the address of a public wheel says which release of the index is the same thing.
+                address = line.requirement.url or ""
+                if not (
+                    refusal.instead and filename(address).endswith(".whl") and sources.is_public(address)
+                ):
+                    unfetched.append(refusal)
+                yield refusal
+                continue
+            if line.requirement.name == UNNAMED:
+                line.requirement.name = self._built[-1].name
+                self._instead[public(line.text)] = str(line.requirement)
+        # Left out, such a name could still come in from the index, as another package's dependency.
+        if unfetched and self.nearest:
+            raise Refused(unfetched, "Mend each address or login, or name it with --from-index or --without.")
+
+    def _move_date(self, catalogue: Catalogue, suggested: Sequence[Requirement]) -> None:
+        made, before = self.draft(), self.project.lock(self.parent).as_of
+        names = {one.name for one in suggested}
+        mended = replace(
+            made, requirements=(*(x for x in made.requirements if x.name not in names), *suggested)
+        )
+        day, last = asked.needed_day(mended, catalogue, self.kept, before)
+        if day > before:
+            self.declared.notes.append(f"The date moves from {before} to {day}, for {last}.")
+            # A target that follows the project has no date, so that `lock` can move it again.
+            if not made.follows:
+                self.settings = msgspec.structs.replace(self.settings, as_of=day)
+
+    def _unbuildable(self, lines: Sequence[Line], builder: Sources) -> Iterator[Refusal]:
+        """Builds the lines that have only an sdist. A resolver would meet them one by one, which is slow."""
+        for line in lines:
+            name, bounds = line.requirement.name, line.requirement.specifier
+            versions = sorted(bounds.filter(builder.catalogue.sdists(name)))
+            if versions and not builder.catalogue.matching(name, bounds):
+                try:
+                    self._built.append(builder.pin(name, versions[-1], frozenset()))
+                except FaultError as error:
+                    yield fit.unbuilt(line, error)
+
+    def _settle(self, refusals: Sequence[Refusal], can_check: bool = True) -> None:
+        """Takes what each refusal suggests in place of its line, or fails if the user didn't allow that."""
+        if refusals and not self.nearest:
+            raise Refused(refusals, "Change those lines, or add --nearest to take what is suggested.")
+        self.sourceless |= sources.left_out(refusals, can_check)
+        self._replace(refusals)
+        if not (self.declared.lines or all(one.instead for one in refusals)):
+            raise Refused(refusals, "Change those lines: without them, nothing that was asked for is left.")
+
+    def _replace(self, refusals: Sequence[Refusal]) -> None:
+        self.mended += refusals
+        self._instead |= {one.text: one.instead for one in refusals}
+        self.declared.replace_lines(self._instead)
+
+    def _leave_out(self, error: Contradiction) -> bool:
+        """Keeps out a package that the stack can't live with, and says whether it did."""
+        rule = error.rule
+        if rule is None or rule.allowed is not None or rule.other in STACK:
+            return False
+        own = [line for line in self.declared.lines if line.requirement.name == rule.other]
+        if not self.nearest or (own and not self.declared.is_listing):
+            error.hint = f"Add --without {rule.other}, or --without {rule.package}."
+            return False
+        self._settle([Refusal(line.origin, line.text, f"{rule}.") for line in own])
+        self.declared.notes.append(f"{rule.other} is left out: {rule}.")
+        self._keep_out([rule.other])
+        return True
+
+    def _release(self, packages: Collection[str], made: Target) -> bool:
+        """Drops the parent's bounds on these packages, and says whether there were any."""
+        own = [line.requirement for line in self.declared.lines]
+        inherited = [r for r in self.parent.requirements if r in made.requirements and r not in own]
+        blamed = [r for r in inherited if r.specifier and r.name in packages and not made.follows]
+        # The TPU stack moves only when nothing else can.
+        outside_stack = [r for r in blamed if r.name not in STACK]
+        self._released += [Requirement(fit.loosened(one)) for one in outside_stack or blamed]
+        return bool(blamed)
+
+    def _named_in(self, error: ResolutionError) -> list[Line]:
+        lines = [*self.declared.lines, *self.declared.constraints]
+        return [line for line in lines if line.requirement.name in error.packages]
+
+    def _blamed(self, error: ResolutionError) -> list[Refusal]:
+        """Chooses the lines to change. The TPU stack's give way last, and only a machine's list loses any."""
+
+        def unbounded(lines: list[Line]) -> list[Refusal]:
+            bounded = [line for line in lines if line.requirement.specifier]
+            return [Refusal(x.origin, x.text, error.reason, fit.loosened(x.requirement)) for x in bounded]
+
+        lines = [line for line in self._named_in(error) if not line.requirement.url]
+        others = [line for line in lines if line.requirement.name not in STACK]
+        if found := unbounded(others):
+            return found
+        if others and self.declared.is_listing:
+            return [Refusal(others[0].origin, others[0].text, error.reason)]
+        return unbounded(lines)

@@ -1,0 +1,86 @@
+"""Leaving a line out, or taking another for it, must not change where a package comes from.
+
+A line that says where packages are is the only thing that keeps the index's package of the same name, which
+may be a stranger's, from being taken as another package's dependency.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
+
+from tpuenv._internal.compat.releases import STACK
+from tpuenv._internal.index import extra_indexes, origins
+from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.network.settings import PYPI_FILES
+from tpuenv._internal.new.refusing import Refused
+from tpuenv._internal.requirements.declared import Refusal
+
+_NAME = r"[A-Za-z0-9][\w.-]{0,120}"
+# Only what is known to say nothing of a source is listed, so that a line which we don't understand stays.
+_PLAIN_WORD = re.compile(r"(?![-.])([\w.,;<>=!~^*+()\[\]'\"-]|(?<==)\$\{\w+\})+")
+_IDLE_OPTION = re.compile(
+    r"-U|-q+|--(hash|config-settings|global-option|install-option)=\S+"
+    r"|--(upgrade|quiet|user|force-reinstall|ignore-installed|break-system-packages)"
+    r"|--no-(deps|cache-dir|build-isolation|compile|warn-script-location)"
+)
+_ARCHIVE = re.compile(r"\.(whl|zip|egg|tar|tgz|tar\.\w+)\b", re.IGNORECASE)
+_NAMED = re.compile(
+    rf"(?:-e |--editable )?(?:({_NAME})\s*(?:\[[^\]]*\])?\s*@\s*\S+|[^-\s]\S*#egg=({_NAME})\S*"
+    r"|(?:[^-\s]\S*/)?([\w.]+)-\d[^/\s]*\.whl\S*)(?:\s+;.*)?"
+)
+_FROZEN = re.compile(
+    rf"^\W*(?:({_NAME}) @ \w[\w+]*:|-e \S+#egg=({_NAME})|Editable .{{0,80}}\(({_NAME})==).*", re.MULTILINE
+)
+_BUILT_BY_CONDA = re.compile(r"file://\S*(/work(/|$)|conda-bld|feedstock_root)")
+
+
+def is_public(address: str) -> bool:
+    return extra_indexes.is_makers(address) or address.startswith(f"{PYPI_FILES}/")
+
+
+def package_of(text: str) -> str:
+    """Names the package that a line takes from a path or an address, if the line says that for certain."""
+    found = _NAMED.fullmatch(text)
+    return canonicalize_name(found[1] or found[2] or found[3]) if found else ""
+
+
+def _says_where(text: str) -> bool:
+    is_plain = all(_PLAIN_WORD.fullmatch(word) or _IDLE_OPTION.fullmatch(word) for word in text.split())
+    return not is_plain or bool(_ARCHIVE.search(text))
+
+
+def left_out(refusals: Sequence[Refusal], can_check: bool) -> dict[str, Refusal]:
+    """Gives the packages that would lose their source with these lines. It fails if they can't be told."""
+    placing = [one for one in refusals if not one.instead and _says_where(one.text)]
+    named = {package_of(one.text): one for one in placing}
+    if unsafe := [one for one in placing if not (can_check and package_of(one.text))]:
+        raise Refused(
+            unsafe,
+            "Mend or remove those lines. --nearest doesn't leave them out, since a package could then come "
+            "from another place.",
+        )
+    return named
+
+
+def of_machine(origin: str, text: str) -> Iterator[tuple[str, Refusal]]:
+    """Finds the packages that a machine's list has from an address or a folder, of which it keeps none."""
+    for found in _FROZEN.finditer(text):
+        name, line = canonicalize_name(found[1] or found[2] or found[3]), found[0].strip()
+        address = line.partition(" @ ")[2]
+        if not (name in STACK or is_public(address) or _BUILT_BY_CONDA.match(address)):
+            yield name, Refusal(origin, line, "A machine's list is taken without its addresses.")
+
+
+def refuse_strangers(lost: Mapping[str, Refusal], lock: Manifest, *, only_main: bool = False) -> None:
+    """Fails if the lock has one of these packages from an index, or with `only_main` from the main one."""
+    taken = {pin.name for pin in lock.wheels if origins.is_from_main(pin.download)}
+    if not only_main:
+        taken = lock.versions.keys() - {pin.name for pin in lock.wheels if pin.asked}
+    if names := sorted(taken & lost.keys()):
+        then = "{} would then come from the index, where it may be a stranger's."
+        raise Refused(
+            [replace(lost[name], reason=f"{lost[name].reason}\n    {then.format(name)}") for name in names],
+            "Mend those lines, or name each package with --from-index or --without.",
+        )

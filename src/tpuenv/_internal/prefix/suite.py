@@ -1,0 +1,33 @@
+"""Running things in an installed environment: its smoke suite, or the user's command."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from tpuenv._internal.engines.base import Container
+from tpuenv._internal.model import host_variables
+from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.prefix import checking
+from tpuenv._internal.utils import process
+from tpuenv._internal.utils.process import Outcome
+
+_OF_ANOTHER_PYTHON = ("PYTHONHOME", "PYTHONPATH", "TPU_LIBRARY_PATH", "VIRTUAL_ENV")
+
+
+def environment(prefix: Path, more: Mapping[str, str]) -> dict[str, str]:
+    # The Python of a prefix from release 0.1.0 doesn't correct all of these by itself.
+    variables = host_variables.corrected(os.environ)
+    inherited = {name: value for name, value in variables.items() if name not in _OF_ANOTHER_PYTHON}
+    return inherited | {"PATH": f"{prefix}/bin{os.pathsep}{os.environ.get('PATH', '')}", **more}
+
+
+def run(prefix: Path, container: Container) -> Outcome:
+    """Runs a command as an engine would. With no TPU it has no network, where the system allows that."""
+    isolation = [] if container.tpu else process.without_network()
+    return process.watch([*isolation, *container.command], environment(prefix, container.env))
+
+
+def require_unchanged(prefix: Path, lock: Manifest, store: Store | None = None) -> None:
+    """Fails if a file of the environment isn't the lock's, since a result there speaks for the lock."""
+    checking.require_unchanged(prefix, lock, store or Store())

@@ -1,0 +1,76 @@
+"""What a rehearsal found."""
+
+from typing import Literal
+
+import msgspec
+
+from tpuenv._internal.model.finding import Finding
+from tpuenv._internal.utils import process
+from tpuenv._internal.utils.process import Outcome
+from tpuenv.errors import OutsideError
+
+Verdict = Literal["fits", "out-of-memory", "compile-failed", "crashed", "timed-out", "no-tpu-work"]
+
+
+class Program(msgspec.Struct, frozen=True, kw_only=True):
+    """One jitted function or traced step. Its sizes are for one device, in its heaviest compile."""
+
+    name: str
+    line: str
+    compiles: int
+    cached: int
+    """How many of its compiles an earlier rehearsal had done."""
+    runs: int
+    compile_seconds: float
+    devices: int
+    peak_bytes: int
+    argument_bytes: int
+    temp_bytes: int
+    output_bytes: int
+    collectives: dict[str, int]
+
+
+class Memory(msgspec.Struct, frozen=True, kw_only=True):
+    """The bytes on the fullest device, at its fullest."""
+
+    arguments: int
+    temporaries: int
+    outputs: int
+    other: int
+
+
+class Placeholder(msgspec.Struct, frozen=True, kw_only=True):
+    """A value that the program read, and that wasn't computed."""
+
+    shape: str
+    line: str
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    verdict: Verdict
+    accelerator: str
+    topology: str
+    found_tpu: bool
+    peak_bytes: int
+    limit_bytes: int
+    memory: Memory | None
+    peak_during: str
+    peak_line: str
+    programs: list[Program]
+    findings: list[Finding]
+    placeholders: list[Placeholder]
+    ended: Literal["exited", "repeating", "timeout", "worker-failed", "not-started"]
+    exit_status: int | None
+    seconds: float
+    output: str
+
+
+def read(outcome: Outcome) -> Report:
+    try:
+        return msgspec.json.decode(outcome.stdout, type=Report)
+    except msgspec.DecodeError:
+        last_lines = process.tail(outcome.stderr, 8)
+        raise OutsideError(
+            f"The rehearsal ended with status {outcome.status} and no report:\n{last_lines}",
+            "Check this machine's free memory and disk, or try another --engine.",
+        ) from None

@@ -1,0 +1,193 @@
+"""Telling what kind of file or folder a project's dependencies are in, and reading it as that."""
+
+import fnmatch
+import io
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from tpuenv._internal.logs import margins, pasted, records
+from tpuenv._internal.requirements import (
+    conda_environment,
+    dockerfile,
+    listing,
+    lock_files,
+    notebook,
+    pyproject,
+    requirements_file,
+    setup_py,
+)
+from tpuenv._internal.requirements.declared import Dependencies, shaped, unknown_kind
+from tpuenv._internal.requirements.requirements_file import PACKAGE_FILES
+from tpuenv._internal.requirements.shell import Shell
+from tpuenv._internal.utils import files
+from tpuenv.errors import InputError
+
+MAX_FOLDERS = 200
+_TABLE = re.compile(r"^(?:Package +Version|# +Name +Version)", re.MULTILINE | re.IGNORECASE)
+_IN_A_FOLDER = (
+    *("requirements*tpu*.txt", "*tpu*requirements*.txt", "requirements/*tpu*.txt", "environment*tpu*.y*ml"),
+    *("requirements.txt", "requirements.in", "environment.y*ml", *lock_files.NAMES, "dockerfile"),
+)
+"""Where a folder's dependencies are looked for if its package names none. The first that exists is read."""
+_NO_REQUIREMENTS = (".py", ".json", ".html", ".csv", ".lock", ".cfg", ".ini")
+
+
+class Sources:
+    """`extras` are taken from each file that can have any."""
+
+    def __init__(self, declared: Dependencies, extras: Sequence[str]) -> None:
+        self._declared, self._extras = declared, extras
+        self._reader = requirements_file.Reader(declared)
+        self._seen: set[tuple[str, tuple[str, ...]]] = set()
+        self.has_taken_extras = False
+
+    def read(self, path: Path) -> None:
+        name = path.name.lower()
+        if os.path.isdir(path):
+            self._folder(path)
+        elif name in ("setup.py", "setup.cfg") and os.path.isfile(path):
+            self._project(path)
+        elif name.endswith((".toml", "uv.lock", "poetry.lock")):
+            self._toml(path)
+        elif name.endswith((".yml", ".yaml")):
+            conda_environment.read(path, self._declared)
+        else:
+            self._text(path)
+        self._read_named_folders()
+
+    def _folder(self, folder: Path) -> None:
+        declared = self._declared
+        before = len(declared.lines) + len(declared.refusals) + len(declared.folders)
+        if described := _package_file(folder):
+            self._project(described)
+        inside = {
+            x.relative_to(folder).as_posix().lower(): x
+            for p in ("*", "requirements/*")
+            for x in folder.glob(p)
+        }
+        found = [inside[name] for pattern in _IN_A_FOLDER for name in sorted(fnmatch.filter(inside, pattern))]
+        found = [x for x in dict.fromkeys(found) if x.name != "pylock.toml" or lock_files.is_anothers(x)]
+        if len(declared.lines) + len(declared.refusals) + len(declared.folders) == before and found:
+            declared.notes.append(f"The dependencies are read from {found[0]}.")
+            self.read(found.pop(0))
+        elif not described:
+            raise InputError(
+                f"{folder} has no file of dependencies that tpuenv knows.", "Give the file with -r."
+            )
+        if others := [str(path) for path in found if path.name not in lock_files.NAMES]:
+            declared.notes.append(f"These aren't read, unless you give them with -r: {', '.join(others)}.")
+        self._beside(folder)
+
+    def _toml(self, path: Path) -> None:
+        data = files.read_toml(path, lock_files.MAX_CHARACTERS)
+        described = _package_file(path.parent)
+        if not lock_files.is_lock(data):
+            if data and not data.keys() & {"project", "tool", "dependency-groups", "build-system"}:
+                raise unknown_kind(path)
+            self._project((described or path) if path.name == "pyproject.toml" else path)
+        elif described and path.name in ("uv.lock", "poetry.lock"):
+            self._project(described, path)
+        else:
+            self.has_taken_extras = True
+            lock_files.read(path, self._extras, self._declared)
+
+    def _project(self, path: Path, lock: Path | None = None) -> None:
+        """Reads the file that describes a package, and the lock file that belongs to it."""
+        declared, count = self._declared, len(self._declared.packages)
+        self.has_taken_extras = True
+        self._package(path, tuple(self._extras))
+        name = declared.packages[count].name if len(declared.packages) > count else ""
+        self._read_named_folders()
+        self._beside(path.parent)
+        with shaped(path):
+            root = pyproject.workspace_root(path.parent) or path.parent
+        lock = lock or next((root / x for x in lock_files.NAMES if lock_files.is_anothers(root / x)), None)
+        if lock:
+            declared.notes.append(f"The versions of {lock} are kept.")
+            lock_files.keep_versions(lock, canonicalize_name(name), self._extras, declared)
+
+    def _package(self, path: Path, extras: tuple[str, ...]) -> None:
+        if (os.path.realpath(path), extras) in self._seen:
+            return
+        self._seen.add((os.path.realpath(path), extras))
+        if len(self._seen) > MAX_FOLDERS:
+            raise InputError(f"The project has over {MAX_FOLDERS} packages.", "Name one of them with -r.")
+        if path.suffix.lower() == ".toml":
+            pyproject.read(path, extras, self._declared)
+        else:
+            setup_py.read(path.parent, extras, self._declared)
+
+    def _read_named_folders(self) -> None:
+        while self._declared.folders:
+            folder, extras = self._declared.folders.pop(0)
+            if described := _package_file(Path(os.path.normpath(folder))):
+                self._package(described, extras)
+
+    def _beside(self, folder: Path) -> None:
+        """Reads the small files in which projects name their Python and their system packages."""
+        if (folder / ".python-version").is_file():
+            text = files.read_text(folder / ".python-version", files.CHUNK, errors="replace")
+            self._declared.state_python(folder / ".python-version", re.sub("#.*", "", text))
+        if (folder / "apt.txt").is_file():
+            shell = Shell(self._declared, Path)
+            for number, line in requirements_file.logical_lines(
+                requirements_file.text_of(folder / "apt.txt")
+            ):
+                shell.run(f"{folder / 'apt.txt'}:{number}", f"apt-get install {line}")
+
+    def _text(self, path: Path) -> None:
+        """The file is opened once, since it may be a pipe."""
+        declared = self._declared
+        if path.suffix.lower() == ".ipynb":
+            text = files.read_text(path, pasted.MAX_DOCUMENT)
+        else:
+            text = requirements_file.text_of(path)
+        if pasted.is_document(text) and notebook.read(path, pasted.code_cells(text, str(path)), declared):
+            return
+        if pasted.is_document(text) or _TABLE.search(text) or _is_log(text):
+            parts = pasted.of_stream(io.StringIO(text), str(path))
+            listing.add(listing.of_parts(parts, str(path)), path, declared)
+        elif dockerfile.is_dockerfile(path, text):
+            dockerfile.read(path, text, declared)
+        elif path.suffix.lower() == ".sh" or re.match(r"#!.*\b(ba|z)?sh\b", text):
+            declared.opening(path)
+            Shell(declared, lambda name: path.parent / name).script(str(path), text)
+        elif path.suffix.lower() in _NO_REQUIREMENTS:
+            raise unknown_kind(path)
+        else:
+            self._requirements(path, text)
+
+    def _requirements(self, path: Path, text: str) -> None:
+        declared = self._declared
+        lines, refusals = len(declared.lines), len(declared.refusals)
+        self._reader.read(path, text=text)
+        unreadable = sum("is not a requirement" in one.reason for one in declared.refusals[refusals:])
+        # A few bad lines in a file that is named as requirements are mistakes, and each gets its own message.
+        allowed = 10 if path.suffix.lower() in (".txt", ".in") else 0
+        if unreadable > max(allowed, len(declared.lines) - lines):
+            raise unknown_kind(path)
+
+
+def _package_file(folder: Path) -> Path | None:
+    """Finds the file that describes the folder's package. A `pyproject.toml` may only set up tools."""
+    present = [folder / name for name in PACKAGE_FILES if (folder / name).is_file()]
+    if len(present) > 1 and present[0].suffix == ".toml":
+        with shaped(present[0]):
+            data = pyproject.load(present[0])
+            is_dynamic = "dependencies" in data.get("project", {}).get("dynamic", ())
+            tool = data.get("tool", {})
+            is_described = ("project" in data and not is_dynamic) or "poetry" in tool
+            if not (is_described or "dependencies" in tool.get("setuptools", {}).get("dynamic", {})):
+                return present[1]
+    return present[0] if present else None
+
+
+def _is_log(text: str) -> bool:
+    """Says whether most of the first lines have a margin or are records, as no requirement does."""
+    lines = [line for line in text[: files.CHUNK].split("\n") if line.strip()][:100]
+    logged = [line for line in lines if margins.strip(line) != line or records.is_record(line)]
+    return 2 * len(logged) > len(lines)

@@ -1,0 +1,1 @@
+"""Choosing versions, with uv, pip-tools or conda's solver, under the compatibility rules."""

@@ -1,0 +1,89 @@
+"""Reading why a resolver failed. Neither uv nor pip says it in anything but English.
+
+No other file depends on their words. `pyproject.toml` bounds uv to the releases whose words are tested, and
+`nox -s uv` runs those tests on both ends of that range.
+"""
+
+import re
+import textwrap
+
+from packaging.utils import canonicalize_name
+
+from tpuenv._internal.utils import process
+
+_NO_ANSWER = re.compile(
+    r"No solution found"
+    r"|ResolutionImpossible|DistributionNotFound|No matching distribution|UnsupportedPythonVersion"
+)
+_NOT_BUILT = re.compile(r"Failed to (?:download and )?build `(?P<release>(?P<name>[\w.-]+)[^`]*)`")
+_NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
+_NEEDED = re.compile(r"depends? on ([\w.-]+)")
+_ABOUT_PYTHON = re.compile(
+    r"Python (?:ABI|implementation|version) tag|requested Python version|no usable wheels|has no wheels"
+    r"|doesn't build"
+)
+# This hint names the relay's address, and an option that tpuenv doesn't have.
+_OTHER_INDEXES = re.compile(r"^ *hint: .*--index-strategy.*$", re.MULTILINE)
+_WORD = re.compile(r"\w[\w.-]*\w|\w")
+_MAX_REASON = 600
+
+
+class Unsolvable(Exception):
+    """The requirements have no answer. The text is the resolver's own account of why."""
+
+    packages: frozenset[str] = frozenset()
+    """Every word of the account that could be a package's name."""
+    without_wheels: frozenset[str] = frozenset()
+    """The packages that were turned down for having only an sdist."""
+    needed: frozenset[str] = frozenset()
+    """The packages that another is said to depend on."""
+    reason = ""
+    """The account's last steps, on one line."""
+
+
+def output(stderr: bytes) -> str:
+    """Gives the part of a resolver's output that is worth showing. pip-tools ends with a traceback."""
+    before_traceback = stderr.partition(b"Traceback (most")[0]
+    return process.tail(before_traceback or stderr, 25)
+
+
+def unsolvable(stderr: bytes) -> Unsolvable | None:
+    """Reads a failed resolver's output. It gives None where the requirements are not at fault."""
+    said = stderr.decode(errors="replace")
+    if not_built := _NOT_BUILT.search(said):
+        error = Unsolvable(f"{not_built['release']} doesn't build:\n{process.tail(stderr, 10)}")
+        # A build's own output names much that is not to blame.
+        error.packages = _names([not_built["name"]])
+        error.reason = f"{not_built['release']} doesn't build."
+        return error
+    if not _NO_ANSWER.search(said):
+        return None
+    account = _OTHER_INDEXES.sub("", textwrap.dedent(output(stderr))).rstrip()
+    error = Unsolvable(account)
+    error.packages = _names(_WORD.findall(account))
+    error.without_wheels = _names(_NO_WHEEL.findall(account))
+    error.needed = _names(_NEEDED.findall(" ".join(account.split())))
+    error.reason = _last_steps(account)
+    return error
+
+
+def to_install(stderr: bytes) -> tuple[str, ...]:
+    """Reads the releases that a dry run of `uv pip install` would add."""
+    return tuple(re.findall(r"(?m)^ \+ ([\w.-]+==\S+)", stderr.decode(errors="replace")))
+
+
+def is_about_python(account: str) -> bool:
+    """Says whether the same requirements may well be met on another Python."""
+    return bool(_ABOUT_PYTHON.search(" ".join(account.split())))
+
+
+def _names(words: list[str]) -> frozenset[str]:
+    return frozenset(map(canonicalize_name, words))
+
+
+def _last_steps(account: str) -> str:
+    """uv argues in steps that start with "And because", and may add hints after them."""
+    without_hints = " ".join(account.partition("\nhint:")[0].split())
+    argument = without_hints.rpartition("cause: ")[2]
+    steps = re.split(r"(?<=\.) (?=And because)", argument)
+    return " ".join(steps[-2:])[-_MAX_REASON:]

@@ -1,0 +1,113 @@
+"""The image that a job runs in, and what is known of it."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tpuenv._internal.build.stage import build, variant
+from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.certify import records
+from tpuenv._internal.engines.client import Client
+from tpuenv._internal.layers import variants
+from tpuenv._internal.model.certificate import Certificate, Level, shortfall
+from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.oci.image import Image
+from tpuenv._internal.oci.reference import Reference
+from tpuenv._internal.publish.verify import Published
+from tpuenv._internal.utils import ui
+from tpuenv.errors import FaultError
+
+
+@dataclass(frozen=True)
+class Chosen:
+    name: str
+    image: str
+    """The name that Docker is given."""
+    accelerator: str
+    no_tpu: bool
+    digest: str | None = None
+    certificates: Sequence[Certificate] = ()
+    reference: Reference | None = None
+    assurance: Callable[[Certificate], str] = lambda _: "It was certified on this machine."
+    built: Image | None = None
+    fallback: str = ""
+    lock: str = ""
+    """The digest of the image's lock."""
+
+    @property
+    def environment(self) -> str:
+        return f"{self.name}-{hashlib.sha256(self.lock.encode()).hexdigest()[:12]}"
+
+    def certificate(self, accelerator: str) -> Certificate | None:
+        """Gives the certificate for that accelerator if there is one, or else the image's own."""
+        if not self.certificates:
+            return None
+        exact = [found for found in self.certificates if found.predicate.accelerator == accelerator]
+        return records.principal(exact or self.certificates, self.accelerator)
+
+    def admit(self, accelerator: str, required: Level | None) -> None:
+        """Refuses an image that failed or is below `required`, and warns of what isn't certified."""
+        found = self.certificate(accelerator)
+        if found is None:
+            advice = f"Run `tpuenv certify {self.name}`."
+            if required:
+                raise FaultError(f"{self.name} has no certificate.", advice)
+            # An image with no digest wasn't built, so we can't tell whether it has a certificate.
+            if self.digest:
+                ui.warn(f"{self.name} has no certificate. {advice}")
+            if self.accelerator != accelerator:
+                ui.warn(f"{self.name} is made for {self.accelerator}, and this is a {accelerator}")
+            return
+        if error := shortfall(found, required or "simulated"):
+            raise error
+        certified_for = found.predicate.accelerator
+        ui.say(f"{self.name} on {certified_for}: {found.level}. {self.assurance(found)}")
+        if certified_for != accelerator:
+            ui.warn(f"{self.name} is certified for {certified_for}, and this is a {accelerator}")
+
+
+def published(image: Published) -> Chosen:
+    main = image.certificate()
+    facts, reference = main.predicate, image.reference
+    return Chosen(
+        main.name,
+        str(reference),
+        facts.accelerator,
+        facts.no_tpu,
+        reference.digest,
+        image.certificates,
+        reference,
+        image.assurance,
+        lock=facts.lock,
+    )
+
+
+def unbuilt(lock: Manifest, no_tpu: bool) -> Chosen:
+    """Names a target's image without building it, which is enough for a dry run."""
+    image = Image(lock, (), Cache(), no_tpu or bool(lock.unpinned))
+    ui.say(f"The line needs {image.tag} in Docker: `tpuenv build {image.name}` puts it there.")
+    return Chosen(image.name, image.tag, lock.accelerator, image.no_tpu, lock=lock.digest)
+
+
+def built(
+    lock: Manifest, no_tpu: bool, store: Store, client: Client | None, required: Level | None
+) -> Chosen:
+    """Builds a target's image. With a client, it is also loaded into that engine."""
+    with store.cache.in_use():
+        taken = variant(lock, store, no_tpu, needs_tpu=variants.required_by(required))
+        image = build(lock, store, no_tpu=taken.no_tpu)
+        if client:
+            client.load(image)
+    found = records.Records().all(image.digest)
+    return Chosen(
+        image.name,
+        image.tag,
+        lock.accelerator,
+        image.no_tpu,
+        image.digest,
+        found,
+        built=image,
+        fallback=taken.fallback,
+        lock=lock.digest,
+    )

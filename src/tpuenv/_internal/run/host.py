@@ -1,0 +1,108 @@
+"""The user and the folders on the machine that runs a job: this one, or a worker of a slice."""
+
+import os
+import pwd
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.utils import places
+from tpuenv.errors import InputError
+
+_DATA = ".local/share/tpuenv"
+_MARK = "\0"
+"""Stands around what a worker's shell is to expand. No argument or variable can hold it."""
+
+
+@dataclass(frozen=True)
+class Host:
+    user: str
+    """`UID:GID`."""
+    login: str
+    home: str
+    folder: str
+    hugging_face: str
+    xla: str
+    kept: str
+    """The folder that holds the jobs' homes and temporary folders."""
+    name: str
+    groups: tuple[int, ...] = ()
+    is_here: bool = False
+
+    @property
+    def may_be_root(self) -> bool:
+        """Who the user is on a worker shows only there."""
+        return not self.is_here or self.user.startswith("0:")
+
+    def path(self, text: str) -> str:
+        """Makes a path that the user typed absolute on this host."""
+        expanded = self.home + text[1:] if text == "~" or text.startswith("~/") else text
+        path = expanded if expanded.startswith(("/", _MARK)) else f"{self.folder}/{expanded}"
+        if self.is_here and not os.path.exists(path):
+            raise InputError(f"There is no {text} to mount.", "Check the path.")
+        return os.path.realpath(path) if self.is_here else path
+
+    def locate(self, mount: Mount) -> Mount:
+        source = self.path(mount.source)
+        return replace(mount, source=source, target=mount.target or source)
+
+
+def here(nodes: Iterable[str] = (), folder: Path = Path()) -> Host:
+    """Describes this machine, for a job that runs in `folder`. Under sudo, the user is who typed it."""
+    uid, gid, login, home = os.getuid(), os.getgid(), os.environ.get("USER") or "user", str(Path.home())
+    data = str(places.home())
+    if uid == 0 and os.environ.get("SUDO_UID", "0") != "0":
+        uid = int(os.environ["SUDO_UID"])
+        gid = int(os.environ.get("SUDO_GID", uid))
+        with suppress(KeyError):
+            login, home = pwd.getpwuid(uid).pw_name, pwd.getpwuid(uid).pw_dir
+        if not (os.environ.get("TPUENV_HOME") or os.environ.get("XDG_DATA_HOME")):
+            data = f"{home}/{_DATA}"
+    cache = os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache"
+    groups = {*os.getgroups(), *(os.stat(node).st_gid for node in nodes if os.path.exists(node))}
+    return Host(
+        user=f"{uid}:{gid}",
+        login=login,
+        home=home,
+        folder=os.path.abspath(folder),
+        hugging_face=os.path.abspath(os.environ.get("HF_HOME") or f"{cache}/huggingface"),
+        xla=f"{cache}/tpuenv-xla",
+        kept=f"{data}/jobs-{uid}",
+        name=os.uname().nodename,
+        groups=tuple(sorted(groups - {0, gid})),
+        is_here=True,
+    )
+
+
+def worker() -> Host:
+    """Describes a worker of a slice, in words that its own shell will expand."""
+    uid, gid, login, home = (f"{_MARK}{x}{_MARK}" for x in ("$(id -u)", "$(id -g)", "$(id -un)", "$HOME"))
+    return Host(
+        user=f"{uid}:{gid}",
+        login=login,
+        home=home,
+        folder=home,
+        hugging_face=f"{home}/.cache/huggingface",
+        xla=f"{home}/.cache/tpuenv-xla",
+        kept=f"{home}/{_DATA}/jobs-{uid}",
+        name=f"{_MARK}$(uname -n){_MARK}",
+    )
+
+
+def shell(words: Iterable[str]) -> str:
+    """One command line, in which only a worker's own values are expanded."""
+
+    def quoted(word: str) -> str:
+        pieces = []
+        for number, part in enumerate(word.split(_MARK)):
+            # Every second part stood between two marks. Double quotes let the shell expand it.
+            if number % 2:
+                pieces.append(f'"{part}"')
+            elif part:
+                pieces.append(shlex.quote(part))
+        return "".join(pieces) or "''"
+
+    return " ".join(map(quoted, words))

@@ -1,0 +1,95 @@
+"""What the workers of a slice run in their shells.
+
+gcloud runs a command again when its connection drops, whether or not the command had ended. So each of
+these scripts does no harm a second time. The job belongs to Docker and not to the connection, and its
+container stays until we have heard how it ended.
+"""
+
+import secrets
+from dataclasses import dataclass, field
+
+from tpuenv._internal.engines.client import OWN_FAILURE, Client
+from tpuenv._internal.run import docker_line, host, storage
+from tpuenv._internal.run.host import Host
+from tpuenv._internal.run.job import Job
+
+NAME_TAKEN = 98
+"""The exit status of a worker that has another container of the job's name."""
+
+
+def _alone(script: str) -> str:
+    """Makes a script wait for an earlier one, which may outlive its connection."""
+    return f"(flock 9; {script}) 9<{host.shell([host.worker().xla])}"
+
+
+@dataclass(frozen=True)
+class Scripts:
+    client: Client
+    name: str
+    """The container's name, which an earlier job may have had too."""
+    run_id: str = field(default_factory=lambda: secrets.token_hex(6))
+
+    @property
+    def label(self) -> str:
+        return f"tpuenv.run={self.run_id}"
+
+    def docker(self, *words: str) -> str:
+        return host.shell(self.client.command(*words))
+
+    def _ours(self, *filters: str) -> str:
+        """Prints the id of this run's container, if there is one."""
+        return self.docker("ps", "--all", "--quiet", f"--filter=label={self.label}", *filters)
+
+    def prepare(self, job: Job, worker: Host) -> str:
+        """It is a step of its own, because a worker that started while others still pull would time out."""
+        namesake = self.docker("ps", "--all", "--quiet", f"--filter=name=^{self.name}$")
+        refuse = f"echo A container is already named {self.name}. >&2; exit {NAME_TAKEN}"
+        steps = [storage.preparing(job, worker), self.docker("pull", "--quiet", job.image)]
+        if filling := docker_line.filling(self.client, job):
+            steps.append(host.shell(filling))
+        return f'if [ -n "$({namesake})" ]; then {refuse}; fi; {" && ".join(steps)}'
+
+    def forget(self) -> str:
+        """Removes the container if it has ended, so that printed lines can start the job anew."""
+        return self.docker("container", "prune", "--force", f"--filter=label={self.label}") + " >/dev/null"
+
+    def start(self, docker_run: list[str]) -> str:
+        # `docker run` creates a container and then starts it, and may have been cut off in between.
+        return _alone(
+            f"made=$({self._ours()}) || exit {OWN_FAILURE}; "
+            f'if [ -z "$made" ]; then {host.shell(docker_run)}; '
+            f'elif [ -n "$({self._ours("--filter=status=created")})" ]; '
+            f"then {self.docker('start', self.name)}; fi >/dev/null"
+        )
+
+    def watch(self) -> str:
+        """Shows the job's output from its start, and exits with its status."""
+        show, wait = self.docker("logs", "--follow", self.name), self.docker("wait", self.name)
+        return f'{show} && status=$({wait}) && exit "$status"'
+
+    def follow(self) -> str:
+        """Does as `watch`, in the records that `relay` reads."""
+        number = f'grep --text --line-buffered -Hn --label="{self.run_id}:$id" ""'
+        show, wait = self.docker("logs", "--follow", self.name), self.docker("wait", self.name)
+        return (
+            f"id=$({self._ours()}); "
+            # Standard output goes around the inner pipe, so that each stream is numbered by itself.
+            f"{{ {show} 2>&1 >&3 | {number} >&2; }} 3>&1 | {number}; "
+            f"status=$({wait}) || {{ echo {self.run_id}:gone:0:; exit {OWN_FAILURE}; }}; "
+            f'echo "{self.run_id}:ended:$((status)):"; '
+            # gcloud would take a status of 255 for a dropped connection.
+            "exit $((status == 255 ? 254 : status))"
+        )
+
+    def signal(self, name: str) -> str:
+        """A worker whose job has ended has nothing to do."""
+        kill = self.docker("kill", f"--signal={name}", self.name)
+        return f'{kill} >/dev/null || [ -z "$({self._ours("--filter=status=running")})" ]'
+
+    def remove(self) -> str:
+        """It fails on a worker where the job still runs. Volumes that have a name stay."""
+        return f'[ -z "$({self._ours()})" ] || {self.docker("rm", "--volumes", self.name)} >/dev/null'
+
+    def undo(self) -> str:
+        stop = f'[ -z "$({self._ours()})" ] || {self.docker("stop", self.name)} >/dev/null'
+        return _alone(f"{stop}; {self.remove()}")

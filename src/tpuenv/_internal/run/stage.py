@@ -1,0 +1,194 @@
+"""The run stage: start one job on this machine or on a slice, or describe it for GKE."""
+
+import os
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tpuenv._internal.engines.base import machine_variables
+from tpuenv._internal.engines.client import OWN_FAILURE, Client
+from tpuenv._internal.engines.sandbox import Sandbox
+from tpuenv._internal.model import accelerators, machine
+from tpuenv._internal.model.machine import Tpu
+from tpuenv._internal.network.settings import Settings
+from tpuenv._internal.run import compile_cache, docker_line, host, lookup, storage
+from tpuenv._internal.run.choice import Chosen
+from tpuenv._internal.run.job import Job
+from tpuenv._internal.run.remote import Remote
+from tpuenv._internal.run.request import Request, on_host
+from tpuenv._internal.run.scripts import Scripts
+from tpuenv._internal.run.signals import attend
+from tpuenv._internal.utils import process, ui
+from tpuenv.errors import InputError, OutsideError
+
+_STDOUT = 1
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What was started, or would be. `api.RunResult` explains the fields."""
+
+    script: str = ""
+    command: list[str] = field(default_factory=list)
+    prepare: list[str] = field(default_factory=list)
+    manifest: dict[str, Any] | None = None
+    status: int | None = None
+    follow: str = ""
+    stop: str = ""
+
+
+def launch(
+    request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox | None = None
+) -> Launch:
+    """Starts the job where the request says. On this machine it runs in `folder`, under `engine`."""
+    job = replace(job, image=chosen.image, environment=chosen.environment)
+    if chosen.no_tpu and (request.jobset or request.slice):
+        ui.warn(f"{chosen.name} has no libtpu, so it can't use the slice's chips")
+    if engine:
+        return _here(request, job, chosen, folder, engine)
+    if request.jobset:
+        return _for_gke(request, job, chosen)
+    return _on_slice(request, job, chosen)
+
+
+def _local_tpu(request: Request, chosen: Chosen) -> tuple[Tpu | None, str]:
+    """Gives the TPU to pass into the container, if any, and the name of its type."""
+    named = request.accelerator or chosen.accelerator
+    if request.cpu or chosen.no_tpu:
+        return None, named
+    if tpu := machine.detect():
+        tpu.require_nodes("--cpu")
+        if named in accelerators.table() and tpu.fits(accelerators.find(named)):
+            return tpu, named
+        row = tpu.accelerator()
+        return tpu, row.accelerator_type if row else f"machine with {tpu}"
+    if request.dry_run:
+        ui.say(f"This machine has no TPU, so the line is for a {named}.")
+        return machine.expected(named), named
+    ui.warn("this machine has no TPU, so the command runs on the CPU")
+    return None, named
+
+
+def _here(request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox) -> Launch:
+    tpu, accelerator = _local_tpu(request, chosen)
+    chosen.admit(accelerator, request.require)
+    caller = host.here(tpu.nodes if tpu else (), folder)
+    env: dict[str, str | None] = {}
+    if tpu:
+        env.update(machine_variables())
+        compile_cache.warn_unless_shared(job, accelerator)
+    if "HF_TOKEN" in os.environ:
+        env["HF_TOKEN"] = None
+    job = on_host(replace(job, env={**env, **job.env}), caller, request.google_credentials)
+
+    terminal = not (job.detach or request.stdout_to_stderr) and sys.stdin.isatty() and sys.stdout.isatty()
+    # With no terminal, the image's own command reads Python from standard input.
+    if terminal and not job.command:
+        job = replace(job, command=["bash"])
+    is_offline = tpu is None and Settings().index_only
+    if is_offline and request.host_network:
+        raise InputError("TPUENV_INDEX_ONLY forbids --host-network.", "Drop one of the two.")
+    if isinstance(engine, Sandbox) and os.geteuid() == 0 and not caller.may_be_root:
+        # Under sudo the sandbox stays root, and must leave no file of root's in the user's home.
+        job = replace(job, root=True)
+    storage.prepare(job, caller)
+    if not request.dry_run:
+        storage.announce(job, caller, has_volumes=isinstance(engine, Client))
+    stdout = process.STDERR if request.stdout_to_stderr else None
+    if isinstance(engine, Sandbox):
+        from tpuenv._internal.run import sandboxed
+
+        assert chosen.built
+        status = sandboxed.run(
+            engine, chosen.built, job, caller, tpu, online=not is_offline, terminal=terminal, stdout=stdout
+        )
+        return Launch(status=status)
+
+    flags = []
+    if not job.detach:
+        flags.append("--interactive")
+    if terminal:
+        flags.append("--tty")
+    if is_offline:
+        flags.append("--network=none")
+    elif request.host_network and tpu is None:
+        flags.append("--network=host")
+    pulling = [] if chosen.reference else ["--pull=never"]
+    first = docker_line.filling(engine, job, *pulling)
+    line = docker_line.command(engine, job, caller, tpu, *flags, *pulling)
+    if request.dry_run:
+        script = " && ".join(host.shell(words) for words in (first, line) if words)
+        return Launch(script=script, command=line, prepare=first)
+    if chosen.reference:
+        engine.pull(chosen.reference)
+    if first:
+        process.run(first)
+    return _start_here(job, line, engine, terminal, stdout)
+
+
+def _start_here(job: Job, line: list[str], client: Client, terminal: bool, stdout: int | None) -> Launch:
+    if job.detach:
+        process.run(line)
+        follow = host.shell(client.command("logs", "--follow", job.name))
+        return Launch(command=line, follow=follow, stop=host.shell(client.command("stop", job.name)))
+    status = attend(
+        line,
+        lambda signal_name: client.command("kill", f"--signal={signal_name}", job.name),
+        terminal=terminal,
+        stdout=stdout,
+    )
+    if status == OWN_FAILURE:
+        raise OutsideError(
+            f"{client.name} couldn't start the container.", "Its reason is above; --dry-run shows the line."
+        )
+    return Launch(command=line, status=status)
+
+
+def _on_slice(request: Request, job: Job, chosen: Chosen) -> Launch:
+    if request.dry_run:
+        accelerator = request.accelerator or chosen.accelerator
+        workers = replace(request.workers(), kind=request.slice_kind or lookup.likely_kind(accelerator))
+    else:
+        workers, accelerator = lookup.find(request.workers(), request.slice_kind, request.accelerator)
+    chosen.admit(accelerator, request.require)
+    compile_cache.warn_unless_shared(job, accelerator, len(workers.members))
+
+    worker = host.worker()
+    worker = replace(worker, folder=worker.path(request.folder or "~"))
+    detached = replace(on_host(job, worker, request.google_credentials), detach=True)
+    client, tpu = Client(request.sudo), machine.expected(accelerator)
+    scripts = Scripts(client, job.name)
+    start = scripts.start(docker_line.command(client, detached, worker, tpu, f"--label={scripts.label}"))
+    prepare = scripts.prepare(detached, worker)
+    if request.dry_run:
+        first = f"{scripts.forget()}; {prepare}"
+        second = start if job.detach else f"{start} && {scripts.watch()}"
+        lines = f"{workers.line(first)}\n{workers.line(second)}"
+        return Launch(script=lines, command=workers.ssh(second), prepare=workers.ssh(first))
+
+    remote = Remote(workers, scripts)
+    remote.prepare(job.image, prepare)
+    storage.announce(detached, worker)
+    remote.start(start)
+    if job.detach:
+        return Launch(command=workers.ssh(start), follow=remote.follow_line, stop=remote.stop_line)
+    status = remote.attend(process.STDERR if request.stdout_to_stderr else _STDOUT)
+    return Launch(command=workers.ssh(start), status=status)
+
+
+def _for_gke(request: Request, job: Job, chosen: Chosen) -> Launch:
+    from tpuenv._internal.run import jobset
+
+    accelerator = request.accelerator or chosen.accelerator
+    manifest = jobset.manifest(
+        job,
+        accelerator,
+        request.topology,
+        request.secrets,
+        request.service_account,
+        request.placement(),
+        jobset.RESTARTS if request.restarts is None else request.restarts,
+    )
+    chosen.admit(accelerator, request.require)
+    return Launch(script=jobset.as_yaml(manifest), manifest=manifest)

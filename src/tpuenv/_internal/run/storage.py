@@ -1,0 +1,153 @@
+"""Where a job can write. The image is read-only, and each place listed here outlasts the job.
+
+The job's home and /tmp are folders of tpuenv's. The host's own would give it the user's keys, the sockets
+of ssh-agent and tmux, and Python packages that no certificate covers.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from tpuenv._internal.engines.mounts import HUGGING_FACE, WORK, Mount
+from tpuenv._internal.run import compile_cache
+from tpuenv._internal.run.host import Host, shell
+from tpuenv._internal.run.job import Job
+from tpuenv._internal.utils import ui
+
+_SYSTEM = ("/usr", "/etc", "/var", "/run")
+_PRIVATE, _ORDINARY, _FOR_ALL = 0o700, 0o755, 0o1777
+_UNCERTIFIED = "no certificate covers the packages that pip installed in earlier runs. To drop them, delete"
+
+
+def _home(job: Job, host: Host) -> Mount:
+    """Root has a home of its own, since the user couldn't change the files that root leaves."""
+    if job.root:
+        return Mount(f"{host.kept}/root", "/root")
+    return Mount(f"{host.kept}/home", "/tpuenv/home")
+
+
+def _temporary(host: Host, target: str) -> Mount:
+    """Workers may share a home over NFS, and each needs a /tmp/libtpu_lockfile of its own."""
+    return Mount(f"{host.kept}/on-{host.name}{target}", target)
+
+
+def _temporaries(host: Host) -> list[Mount]:
+    # The host's /dev/shm won't do: systemd empties it of a user's files at each logout, also during a job.
+    return [_temporary(host, target) for target in ("/tmp", "/var/tmp", "/dev/shm")]
+
+
+def _pip_folder(job: Job, home: str) -> str:
+    """What pip installs for one lock must not shadow the pins of another."""
+    return f"{home}/.local/pip/{job.environment}"
+
+
+def is_mounted(path: str, mounts: Sequence[Mount]) -> bool:
+    return any(PurePosixPath(path).is_relative_to(mount.target) for mount in mounts)
+
+
+def _kept(job: Job, host: Host) -> list[Mount]:
+    """Gives the home and the temporary folders, but for those that the user's own mounts provide."""
+    return [one for one in (_home(job, host), *_temporaries(host)) if not is_mounted(one.target, job.mounts)]
+
+
+def mounts(job: Job, host: Host) -> list[Mount]:
+    own = [
+        Mount(host.folder, WORK),
+        Mount(host.hugging_face, HUGGING_FACE),
+        Mount(host.xla, compile_cache.FOLDER),
+        *_kept(job, host),
+    ]
+    return list({mount.target: mount for mount in (*own, *job.mounts)}.values())
+
+
+def volumes(job: Job) -> dict[str, str]:
+    """Names the engine's volume for each folder that apt-get writes. The engine fills it from the image."""
+    targets = [target for target in _SYSTEM if job.root and not is_mounted(target, job.mounts)]
+    return {target: f"tpuenv-{job.environment}-{target[1:]}" for target in targets}
+
+
+def variables(job: Job, host: Host) -> dict[str, str]:
+    home = _home(job, host).target
+    return {
+        "HOME": home,
+        "PYTHONUSERBASE": _pip_folder(job, home),
+        "HF_HOME": HUGGING_FACE,
+        compile_cache.JAX_VARIABLE: compile_cache.JAX_FOLDER,
+    }
+
+
+def _folders(job: Job, host: Host) -> dict[str, int]:
+    """Gives the mode of each folder to make first. The engine, or a job of root's, would make it root's."""
+    found = {host.hugging_face: _ORDINARY, host.xla: _ORDINARY, host.kept: _PRIVATE}
+    found[_home(job, host).source] = _ORDINARY
+    # Some programs, apt among them, change to another user before they write there.
+    found |= {one.source: _FOR_ALL for one in _temporaries(host)}
+    if job.root:
+        found[_temporary(host, "/tmp/tpu_logs").source] = _FOR_ALL
+    return found
+
+
+def _mount_points(job: Job, host: Host) -> list[tuple[Mount, str]]:
+    """Gives each of the user's mounts that lies in a kept folder, with the host's path of its mount point."""
+    return [
+        (mount, outer.source + mount.target.removeprefix(outer.target))
+        for mount in job.mounts
+        for outer in _kept(job, host)
+        if is_mounted(mount.target, [outer])
+    ]
+
+
+def _libtpu_lock(host: Host) -> str:
+    """A job of root's that is killed leaves this file, which would then stop libtpu in the user's jobs."""
+    return _temporary(host, "/tmp/libtpu_lockfile").source
+
+
+def prepare(job: Job, host: Host) -> None:
+    """Makes the folders on this machine."""
+    uid, gid = map(int, host.user.split(":"))
+
+    def make(folder: Path, mode: int) -> None:
+        if os.path.lexists(folder):
+            return
+        make(folder.parent, _ORDINARY)
+        folder.mkdir(mode, exist_ok=True)
+        if mode == _FOR_ALL:
+            folder.chmod(mode)
+        os.chown(folder, uid, gid)
+
+    for folder, mode in _folders(job, host).items():
+        make(Path(folder), mode)
+    for mount, point in _mount_points(job, host):
+        # An earlier job may have left a link on the way, which would lead elsewhere here.
+        if Path(os.path.realpath(point)).is_relative_to(os.path.realpath(host.kept)):
+            # Where we can't make a mount point, the engine does.
+            with suppress(OSError):
+                make(Path(point) if os.path.isdir(mount.source) else Path(point).parent, _ORDINARY)
+    lock = Path(_libtpu_lock(host))
+    if lock.is_file() and lock.stat().st_uid != uid:
+        lock.unlink(missing_ok=True)
+    installed = _pip_folder(job, _home(job, host).source)
+    if any(Path(installed).glob("lib/*/site-packages/*")):
+        ui.warn(f"{_UNCERTIFIED} {shell([installed])}")
+
+
+def preparing(job: Job, host: Host) -> str:
+    """Gives the script that does as `prepare` on a worker."""
+    steps = [shell(["mkdir", "-p", "-m", f"{mode:o}", path]) for path, mode in _folders(job, host).items()]
+    for mount, point in _mount_points(job, host):
+        steps.append(f"if [ -d {shell([mount.source])} ]; then mkdir -p {shell([point])} || true; fi")
+    lock, installed = shell([_libtpu_lock(host)]), shell([_pip_folder(job, _home(job, host).source)])
+    steps.append(f"if [ -f {lock} ] && [ ! -O {lock} ]; then unlink {lock}; fi")
+    steps.append(f"if [ -d {installed}/lib ]; then echo warning: {_UNCERTIFIED} {installed} >&2; fi")
+    return " && ".join(steps)
+
+
+def announce(job: Job, host: Host, *, has_volumes: bool = True) -> None:
+    """Says where the user will find what the job saves outside its folder."""
+    names = {_home(job, host).target: "home", "/tmp": "/tmp"}
+    for mount in _kept(job, host):
+        if mount.target in names:
+            ui.say(f"The job's {names[mount.target]} is kept in {shell([mount.source])}")
+    if has_volumes and volumes(job):
+        ui.say(f"What root changes in the system is kept in the volumes {' '.join(volumes(job).values())}")

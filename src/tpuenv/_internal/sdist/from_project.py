@@ -1,0 +1,147 @@
+"""A wheel from the user's project. Its backend runs in a copy, and so can write nothing into the original."""
+
+import os
+import re
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
+
+from tpuenv._internal.archive.entries import MTIME
+from tpuenv._internal.model.manifest import Manifest, OwnPackage, Source, Wheel
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.sdist.from_source import Build
+from tpuenv._internal.sdist.history import History
+from tpuenv._internal.utils import files
+from tpuenv.errors import FaultError
+
+HISTORY = ".git"
+"""Among the files that a build read, this stands for the repository."""
+LINK = "-> "
+_COMPILERS = re.compile(r"(gcc|g\+\+|clang|rustc)(-\d+)?")
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_POETRY = '\n[build-system]\nrequires = ["poetry-core"]\nbuild-backend = "poetry.core.masonry.api"\n'
+_STAND_IN = b"# tpuenv withheld file %d\n"
+
+
+class _Folder(Source, frozen=True):
+    def __str__(self) -> str:
+        return f"the package {self.repository}"
+
+
+@dataclass(frozen=True)
+class Copy:
+    """What a build sees of the project in `root`."""
+
+    root: Path
+    given: Mapping[str, str]
+    """Each file's path, with its sha256 if that is known, or with `LINK` and its target."""
+    history: History | None
+    withheld: Sequence[str] = ()
+    """The paths at which a line of text stands in for a file, to learn whether the build wants it."""
+
+    @property
+    def base(self) -> Path:
+        """The folder that holds both the project and its repository."""
+        return Path(os.path.commonpath([self.root, self.history.top if self.history else self.root]))
+
+
+class ProjectBuild:
+    def __init__(self, package: OwnPackage, copy: Copy, base: Manifest, work: Path, store: Store) -> None:
+        self._package, self._copy, self._top = package, copy, work / "source"
+        self._root = self._top / copy.root.relative_to(copy.base)
+        # Only a compiler is a reason to build in the image's OS, which needs the sandbox and may lack git.
+        if not any(_COMPILERS.fullmatch(pin.name) for pin in base.debs):
+            base = replace(base, debs=tuple(pin for pin in base.debs if pin.layer == "os"))
+        inside = os.path.relpath(copy.root / package.folder, copy.base)
+        self.build = Build(
+            _Folder(repository=package.name, subdirectory=inside), base, work, store, self._write
+        )
+
+    @property
+    def _head(self) -> Path:
+        top = self._copy.history.top if self._copy.history else self._copy.base
+        return self._top / top.relative_to(self._copy.base) / ".git/HEAD"
+
+    def _write(self) -> None:
+        copy, root = self._copy, self._root
+        for path in (*copy.given, *copy.withheld):
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+        for path, state in copy.given.items():
+            if state.startswith(LINK):
+                os.symlink(state.removeprefix(LINK), root / path)
+            else:
+                shutil.copyfile(copy.root / path, root / path)
+                (root / path).chmod(0o755 if (copy.root / path).stat().st_mode & 0o100 else 0o644)
+                # The wheel is cached under these hashes, so it must be made of the very same files.
+                if (sha256 := _SHA256.match(state)) and files.file_hash(root / path) != sha256[0]:
+                    raise FaultError(f"{path} changed while the project was read.", "Run the command again.")
+        for number, path in enumerate(copy.withheld):
+            (root / path).write_bytes(_STAND_IN % number)
+        if copy.history:
+            copy.history.write(self._head.parents[1])
+        settings = root / self._package.folder / "pyproject.toml"
+        if settings.is_file() and (more := _default_settings(settings, self._package.name)):
+            # The copy of a link is replaced, so that the file behind it stays as it is.
+            text = settings.read_bytes() + more.encode()
+            settings.unlink()
+            settings.write_bytes(text)
+        # With the same old times everywhere, the wheel depends on no clock, and a read leaves a trace.
+        for file in self._files().values():
+            os.utime(file, (MTIME, MTIME))
+
+    def _files(self) -> dict[str, Path]:
+        found = {path: self._root / path for path in (*self._copy.given, *self._copy.withheld)}
+        found[HISTORY] = self._head
+        return {name: path for name, path in found.items() if path.is_file() and not path.is_symlink()}
+
+    def read(self) -> set[str]:
+        """Names the files that the build has read. It is empty if the file system keeps no such times."""
+        return {name for name, path in self._files().items() if path.stat().st_atime > MTIME}
+
+    def wanted(self, tools: Sequence[Wheel]) -> dict[str, str]:
+        """Builds, and gives each withheld file that was read, with its path in the wheel if it has one."""
+        wheel, withheld = self.build.wheel(tools, quiet=True), self._copy.withheld
+        read, stand_ins = self.read(), {_STAND_IN % number: path for number, path in enumerate(withheld)}
+        # A file that the build generates may take the place of one that an earlier build left behind.
+        found = {
+            path: ""
+            for text, path in stand_ins.items()
+            if path in read and (self._root / path).read_bytes() == text
+        }
+        with zipfile.ZipFile(wheel) as archive:
+            for member in archive.infolist():
+                if member.file_size < 100 and (path := stand_ins.get(archive.read(member), "")):
+                    found[path] = member.filename
+        return found
+
+
+def _default_settings(settings: Path, name: str) -> str:
+    """Gives what to add to a `pyproject.toml` that says nothing of how it is built."""
+    data, folder = files.read_toml(settings, files.CHUNK), settings.parent
+    if "build-system" in data:
+        return ""
+    # Poetry builds such a project with its own backend, where pip would try setuptools.
+    if "poetry" in data.get("tool", {}):
+        return _POETRY
+    has_settings = any((folder / one).exists() for one in ("src", "setup.py", "setup.cfg"))
+    if has_settings or "setuptools" in data.get("tool", {}):
+        return ""
+    # By itself, setuptools refuses to choose between the project's namesake and a folder like `configs`.
+    for path in sorted(folder.iterdir()):
+        if canonicalize_name(path.name) == name and path.is_dir():
+            return f'\n[tool.setuptools.packages.find]\ninclude = ["{path.name}", "{path.name}.*"]\n'
+        if path.suffix == ".py" and canonicalize_name(path.stem) == name:
+            return f'\n[tool.setuptools]\npy-modules = ["{path.stem}"]\n'
+    return ""
+
+
+@contextmanager
+def building(package: OwnPackage, copy: Copy, base: Manifest, store: Store) -> Iterator[ProjectBuild]:
+    with store.cache.scratch() as work:
+        yield ProjectBuild(package, copy, base, work, store)

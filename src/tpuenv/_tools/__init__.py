@@ -1,1 +1,0 @@
-"""Commands that use several stages, or stand beside them."""
