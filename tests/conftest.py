@@ -10,7 +10,7 @@ from fixtures.server import serve
 from fixtures.world import locked, tpuenv
 from hypothesis import settings
 
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.debian.pinning import resolve_os
 from tpuenv._internal.engines import choice
 from tpuenv._internal.network import http

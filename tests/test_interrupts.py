@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.prefix import swap
 from tpuenv._internal.utils import parallel, process
 
@@ -20,7 +20,7 @@ PROGRAM = """
 import os, sys, time
 from pathlib import Path
 from tpuenv._internal.oci.reference import parse
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.network.settings import Service
 from tpuenv._internal.utils import files, parallel, process

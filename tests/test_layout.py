@@ -23,7 +23,7 @@ def copy(shipped, tmp_path):
 
 def test_each_contract_catches_an_import_inside_a_function(copy):
     wrong = {
-        "tpuenv/_internal/utils/files.py": "tpuenv._internal.cache.cache",
+        "tpuenv/_internal/utils/files.py": "tpuenv._internal.cache.directory",
         "tpuenv/_internal/new/fit.py": "tpuenv.api",
         "tpuenv/cli/build.py": "tpuenv._internal.build.stage",
         "smoke/cli.py": "tpuenv.errors",

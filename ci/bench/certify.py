@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from ci.bench.measure import BASELINE, TPUENV, export, watched
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.utils import parallel
 
 TARGET = "tpu-vm-v4"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from uv import find_uv_bin
 
 from ci.bench.measure import REPEATS, TPUENV, timed
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.conda.interpreter import interpreter
 from tpuenv._internal.install import stage as install
 from tpuenv._internal.layers import plan

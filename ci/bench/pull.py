@@ -17,7 +17,7 @@ from ci import services
 from ci.bench import peers
 from ci.bench.measure import TPUENV, importing, layers, timed
 from tpuenv._internal.build.stage import build
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.engines import podman
 from tpuenv._internal.engines.docker import Docker
 from tpuenv._internal.layers import plan

@@ -15,7 +15,7 @@ import pytest
 
 from tpuenv._internal import debian
 from tpuenv._internal.archive.entries import Entry, symlink
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.debian.pinning import add_packages
 from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.model.os_pins import read

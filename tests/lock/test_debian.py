@@ -9,7 +9,7 @@ import pysequoia
 import pytest
 from fixtures.debian import BASE, OPTIONAL, Package, make_mirror, serve, signed, write_archive
 
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.debian import pinning
 from tpuenv._internal.model import os_pins
 from tpuenv._internal.model.manifest import Deb

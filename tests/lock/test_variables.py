@@ -15,7 +15,7 @@ from fixtures.world import SITE, image_files, locked, read_lock, tpuenv, write_t
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.requirements import reading
 from tpuenv._internal.utils import logins, variables
 from tpuenv.errors import InputError

@@ -9,7 +9,7 @@ from fixtures.world import locked, tpuenv
 from msgspec.structs import replace
 from packageurl import PackageURL
 
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.oci.image import Image
 from tpuenv._internal.publish import sbom

@@ -9,7 +9,7 @@ from fixtures.pinned import SITE, Shelf
 from fixtures.world import locked, read_lock, tpuenv, write_target
 
 from tpuenv._internal.cache import inventory
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.certify.records import Records
 from tpuenv._internal.engines import rootfs
 from tpuenv._internal.layers import making, plan

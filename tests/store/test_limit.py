@@ -12,7 +12,7 @@ from fixtures.world import locked, tpuenv
 
 from tpuenv import api
 from tpuenv._internal.cache import pruning
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.engines.sandbox import Sandbox
 from tpuenv._internal.layers import making
 from tpuenv._internal.run import engines, stage

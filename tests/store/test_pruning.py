@@ -5,7 +5,7 @@ from fixtures.caches import put
 from fixtures.world import locked, tpuenv
 
 from tpuenv._internal.cache import pruning
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.utils import places
 
 

@@ -11,7 +11,7 @@ from fixtures.pinned import SITE, Shelf
 from fixtures.world import tpuenv
 
 from tpuenv._internal.cache import pruning
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.engines import rootfs
 from tpuenv._internal.install.stage import lay_down
 from tpuenv._internal.layers import making, plan

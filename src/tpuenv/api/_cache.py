@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tpuenv._internal.cache import limit, pruning
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv.api._call import AnyPath, Call, Result, Texts, calling, texts
 from tpuenv.errors import InputError
 

@@ -13,7 +13,7 @@ from tpuenv._internal.utils import places, ui, variables
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
 if TYPE_CHECKING:
-    from tpuenv._internal.cache.cache import Cache
+    from tpuenv._internal.cache.directory import Cache
     from tpuenv._internal.model.manifest import Manifest, Pin
     from tpuenv._internal.model.project import Project
     from tpuenv._internal.network.downloads import Store
@@ -81,7 +81,7 @@ class Call:
 
     def store(self, offline: bool = False, find_links: Paths = ()) -> "Store":
         from tpuenv._internal.cache import limit
-        from tpuenv._internal.cache.cache import Cache
+        from tpuenv._internal.cache.directory import Cache
         from tpuenv._internal.network.downloads import Store
         from tpuenv._internal.network.settings import Settings
 

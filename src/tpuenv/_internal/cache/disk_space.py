@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from tpuenv._internal.cache import limit, pruning
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.utils import ui
 from tpuenv.errors import OutsideError
 

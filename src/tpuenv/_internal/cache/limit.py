@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from tpuenv._internal.cache import pruning
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.cache.pruning import Item
 from tpuenv._internal.utils import ui
 from tpuenv.errors import InputError

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuenv._internal.cache import inventory
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 
 AREAS = {
     "files": "downloads",

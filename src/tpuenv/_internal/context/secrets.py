@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 from packaging.utils import canonicalize_name
 
 from tpuenv._internal.archive import nested
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.context import key_files, key_text, verdicts
 from tpuenv._internal.context.key_files import Verdict
 from tpuenv._internal.model.manifest import File, Manifest, Pin, Wheel

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from tpuenv._internal.archive import nested
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.context import key_files, key_text
 from tpuenv._internal.context.key_files import Verdict
 from tpuenv._internal.model.manifest import Pin

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tpuenv._internal import debian
 from tpuenv._internal.archive import folder
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.engines import overlays, rootfs
 from tpuenv._internal.engines.base import Container, Unavailable
 from tpuenv._internal.model.manifest import Deb

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from tpuenv._internal.cache import disk_space
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.layers.code_hash import code_hash
 from tpuenv._internal.layers.plan import DAMAGE, Step, least_size
 from tpuenv._internal.network.downloads import Store

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpuenv._internal.cache import disk_space
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.model.manifest import Deb, Pin
 from tpuenv._internal.network.settings import CONDA_FORGE, DEBIAN, PYPI, PYPI_FILES, Service, Settings
 from tpuenv._internal.utils import files, parallel, ui, variables

@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 import msgspec
 import zstandard
 
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.model.manifest import PREFIX, Manifest
 from tpuenv._internal.utils import files, parallel
 from tpuenv.errors import OutsideError

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.engines import choice, overlays
 from tpuenv._internal.engines.base import Container, Engine, Unavailable
 from tpuenv._internal.engines.mounts import HUGGING_FACE, WORK, Mount

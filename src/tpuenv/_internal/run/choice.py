@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tpuenv._internal.build.stage import build, variant
-from tpuenv._internal.cache.cache import Cache
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.certify import records
 from tpuenv._internal.engines.client import Client
 from tpuenv._internal.layers import variants
