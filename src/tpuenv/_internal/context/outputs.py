@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tpuenv._internal.cache import cache
+from tpuenv._internal.cache import directory
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.model.written import STATUS_PAGE
 from tpuenv._internal.utils import places
@@ -28,7 +28,7 @@ def is_own_folder(folder: Path, target: Target, root: Path) -> bool:
     locks = root / "lockfiles"
     if folder in (locks, locks / target.name, places.cache().resolve(), places.home().resolve()):
         return True
-    if _head(folder / cache.TAG) == cache.TAG_TEXT:
+    if _head(folder / directory.TAG) == directory.TAG_TEXT:
         return True
     if (folder / "oci-layout").is_file() or (folder / "share/tpuenv/manifest.json").is_file():
         return True

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from tpuenv._internal.cache import cache
+from tpuenv._internal.cache import directory
 from tpuenv._internal.context import outputs
 from tpuenv._internal.context.ignores import Ignores
 from tpuenv._internal.context.own_files import MAX_BYTES, MAX_DEPTH
@@ -93,7 +93,7 @@ class _Walk:
             return True
         if not (os.access(full, os.R_OK) and os.path.isdir(full)):
             return os.access(full, os.R_OK) and outputs.is_own_file(full, root)
-        if any(os.path.exists(full / mark) for mark in ("pyvenv.cfg", "conda-meta", cache.TAG)):
+        if any(os.path.exists(full / mark) for mark in ("pyvenv.cfg", "conda-meta", directory.TAG)):
             return True
         is_build = path.name == "build" and path.parent in self.packages
         is_leftover = is_build and (any(full.glob("bdist.*")) or any(full.glob("lib*/")))
