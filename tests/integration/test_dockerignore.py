@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._internal.context import own_files
+from tpuenv._internal.context import project_files
 from tpuenv._internal.model.target import Target
 
 pytestmark = [pytest.mark.integration, pytest.mark.heavy]
@@ -62,7 +62,7 @@ def test_the_engine_agrees_on_what_is_left_out(lines):
         # The engine can't export an image with no file in it.
         (context / ".dockerignore").write_text("\n".join([*lines, "!kept"]))
         target = Target("t", Path("images/t.toml"), "3.12", "v4-8", files={"/app": "."})
-        ours = {pin.url.removeprefix("./") for pin in own_files.pins(target, context)} & TREE
+        ours = {pin.url.removeprefix("./") for pin in project_files.pins(target, context)} & TREE
         theirs = copied(context, "0") & copied(context, "1")
     # Another release of Docker may take back less than this one.
     assert ours <= theirs if any(line.startswith("!") for line in lines) else ours == theirs

@@ -74,7 +74,7 @@ def bisect(
     """
     # These take long to import, and `diff` doesn't need them.
     from tpuenv._internal.compare import pinning
-    from tpuenv._internal.compare.mixing import Mixer
+    from tpuenv._internal.compare.mixer import Mixer
     from tpuenv._internal.compare.trials import Bisection
 
     with calling(project, cache, log) as call:

@@ -9,8 +9,8 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from tpuenv._internal.compare.held import Held
-from tpuenv._internal.context.own_files import LeftOut
-from tpuenv._internal.lock import freshness, own_code, requirements_from
+from tpuenv._internal.context.project_files import LeftOut, report_left_out
+from tpuenv._internal.lock import freshness, requirements_from
 from tpuenv._internal.model.manifest import Runtime
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
@@ -192,6 +192,6 @@ def _update(
         forced=done.after.forced,
         changes=[Move(*move) for move in done.moves()],
         held_back=held,
-        left_out=own_code.report_left_out(requirements_from.followed(project, target), project.folder),
+        left_out=report_left_out(requirements_from.followed(project, target), project.folder),
     )
     return summary, done.unfetched

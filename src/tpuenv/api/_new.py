@@ -20,7 +20,7 @@ from tpuenv._internal.model.project import OS_PINS, Project
 from tpuenv._internal.model.target import NAME, Target, TargetFile
 from tpuenv._internal.new import sources, stage, target_file
 from tpuenv._internal.new.adoption import Adoption
-from tpuenv._internal.new.refusing import Refused
+from tpuenv._internal.new.errors import Refused
 from tpuenv._internal.new.target_file import TargetDocument
 from tpuenv._internal.requirements import listing, reading
 from tpuenv._internal.requirements.declared import Dependencies, Refusal

@@ -9,10 +9,10 @@ import msgspec
 from packaging.version import InvalidVersion, Version
 
 from tpuenv._internal.compare import sides
-from tpuenv._internal.compare.mixing import Pinned
+from tpuenv._internal.compare.mixer import Pinned
 from tpuenv._internal.compat.releases import LIBTPUS, STACK
 from tpuenv._internal.index.wheels import pinned
-from tpuenv._internal.lock import own_code, requirements_from, runtimes
+from tpuenv._internal.lock import project_packages, requirements_from, runtimes
 from tpuenv._internal.lock import stage as locking
 from tpuenv._internal.lock.stage import Options
 from tpuenv._internal.model import target as targets
@@ -22,7 +22,7 @@ from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import WORKERS, Store
 from tpuenv._internal.requirements import listing
 from tpuenv._internal.resolver.sources import Sources
-from tpuenv._internal.resolver.steer import ALWAYS
+from tpuenv._internal.resolver.steering import ALWAYS
 from tpuenv._internal.utils import parallel, ui
 from tpuenv.errors import FaultError, InputError
 
@@ -74,7 +74,7 @@ def _with_own_packages(project: Project, lock: Manifest, store: Store) -> Manife
     bare = msgspec.structs.replace(lock, packages=(), files=files)
     if lock.target in project.own_names():
         target = requirements_from.followed(project, project.target(lock.target))
-        return own_code.added(bare, target, project.folder, store)
+        return project_packages.added(bare, target, project.folder, store)
     names = [package.name for package in lock.packages]
     ui.warn(f"left out, since this project has no target {lock.target}: {listing.some(names)}")
     return bare

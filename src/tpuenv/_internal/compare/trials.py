@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tpuenv._internal.certify.stage import certify_installed
 from tpuenv._internal.compare import search, sides
-from tpuenv._internal.compare.mixing import Mixer
+from tpuenv._internal.compare.mixer import Mixer
 from tpuenv._internal.compare.sides import Change
 from tpuenv._internal.engines.base import ON_CPU
 from tpuenv._internal.install import stage as install

@@ -9,14 +9,14 @@ from tpuenv._internal.build.stage import build, variant
 from tpuenv._internal.certify import stage as certifying
 from tpuenv._internal.certify.records import Records
 from tpuenv._internal.compare.held import Held
-from tpuenv._internal.compare.mixing import Mixer, Pinned
+from tpuenv._internal.compare.mixer import Mixer, Pinned
 from tpuenv._internal.compare.trials import Bisection
 from tpuenv._internal.compat import rules
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.conda.interpreter import require_linux
 from tpuenv._internal.engines import choice
 from tpuenv._internal.index.wheels import Catalogue, Platform
-from tpuenv._internal.lock import own_code, requirements_from
+from tpuenv._internal.lock import project_packages, requirements_from
 from tpuenv._internal.lock import stage as locking
 from tpuenv._internal.lock.stage import Lock, Options
 from tpuenv._internal.model import machine
@@ -64,7 +64,9 @@ def upgrade(
         # No package has a release 0, so that bound keeps out one that the working lock didn't have.
         hold = tuple(f"{one.name}=={one.version or 0}" for one in held)
         lock = locking.make(project, target, store, replace(options, hold=hold))
-        if (found := certify(own_code.added(lock.manifest, target, project.folder, store))).level != "failed":
+        if (
+            found := certify(project_packages.added(lock.manifest, target, project.folder, store))
+        ).level != "failed":
             return lock, [*held, *_by_rules(lock.manifest, store)]
         broken = "; ".join(
             f"{check.name}: {check.message}" for check in found.predicate.checks if check.broke

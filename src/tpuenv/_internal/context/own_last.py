@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from tpuenv._internal.context import own_wheel
-from tpuenv._internal.context.own_source import Survey
-from tpuenv._internal.context.own_wheel import Built
+from tpuenv._internal.context import package_wheel
+from tpuenv._internal.context.package_source import Survey
+from tpuenv._internal.context.package_wheel import Built
 from tpuenv._internal.model.manifest import Manifest, OwnPackage
 from tpuenv._internal.utils import files, places
 
@@ -42,7 +42,7 @@ def recall(lock: Manifest, package: OwnPackage, survey: Survey) -> Built | None:
         last = msgspec.json.decode(_path(lock, package).read_bytes(), type=_Last)
     except (OSError, msgspec.DecodeError):
         return None
-    now = own_wheel.states(survey.copy(package, large=last.built.read))
+    now = package_wheel.states(survey.copy(package, large=last.built.read))
     if any(now.get(path) != state for path, state in last.built.read.items()):
         return None
     # Such a folder is the package's, or is one like `src/`. New files at the project's top are seldom code.

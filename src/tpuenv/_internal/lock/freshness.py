@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuenv._internal.context import own_files
-from tpuenv._internal.lock import own_code, requirements_from, requirements_txt
+from tpuenv._internal.context import project_files
+from tpuenv._internal.lock import project_packages, requirements_from, requirements_txt
 from tpuenv._internal.model import os_pins
 from tpuenv._internal.model.manifest import CODE_LAYER, File, Manifest, OwnPackage, Pin
 from tpuenv._internal.model.project import REQUIREMENTS, Project
@@ -116,7 +116,9 @@ def _changes(project: Project, target: Target) -> list[_Change]:
     except InputError as error:
         return [_Change(error.message.removesuffix("."))]
     parent = project.find_lock(target.parent) if target.parent else None
-    now = inputs(target, parent, os_pins.read(project.os_path).digest, own_files.pins(target, project.folder))
+    now = inputs(
+        target, parent, os_pins.read(project.os_path).digest, project_files.pins(target, project.folder)
+    )
     found = []
     for name in now | lock.inputs:
         if now.get(name) != lock.inputs.get(name):
@@ -139,7 +141,9 @@ def _changes(project: Project, target: Target) -> list[_Change]:
 def digest_in_use(project: Project, target: Target, lock: Manifest) -> str:
     """Gives the digest by which a certificate of today's code would name the lock, if there can be one."""
     try:
-        found = own_code.as_last_built(lock, requirements_from.followed(project, target), project.folder)
+        found = project_packages.as_last_built(
+            lock, requirements_from.followed(project, target), project.folder
+        )
     except InputError:
         return ""
     return found.digest if found else ""
@@ -157,7 +161,7 @@ def current_lock(project: Project, target: Target, store: Store, rebuild: bool =
         )
     if stale := "; ".join(change.text for change in changes):
         ui.warn(f"the lock of {target.name} is stale ({stale}); `tpuenv lock {target.name}` renews it")
-    return own_code.added(lock, target, project.folder, store, rebuild)
+    return project_packages.added(lock, target, project.folder, store, rebuild)
 
 
 def require_installed(project: Project, installed: Manifest, prefix: Path, store: Store) -> None:

@@ -11,14 +11,14 @@ from packaging.version import Version
 from tpuenv._internal.compat.families import JAX, TORCH
 from tpuenv._internal.compat.releases import STACK
 from tpuenv._internal.conda.interpreter import interpreter
-from tpuenv._internal.context import own_files, secrets
+from tpuenv._internal.context import project_files, secrets
 from tpuenv._internal.debian import pinning
 from tpuenv._internal.index import moves, origins
 from tpuenv._internal.index.wheels import Catalogue, Platform, pinned
 from tpuenv._internal.lock import (
+    build_tools,
     freshness,
     layers,
-    own_tools,
     requirements_from,
     requirements_txt,
     runtimes,
@@ -29,11 +29,11 @@ from tpuenv._internal.model.manifest import BuildTools, Conda, Manifest, Wheel
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import WORKERS, Store
-from tpuenv._internal.resolver import asked, conda, cpu_torch, resolvers
+from tpuenv._internal.resolver import conda, cpu_torch, newest, resolvers
 from tpuenv._internal.resolver.resolution import Resolution, Resolver, parse
 from tpuenv._internal.resolver.sdists import uv_with_sdists
 from tpuenv._internal.resolver.sources import Sources
-from tpuenv._internal.resolver.steer import Contradiction, Steering
+from tpuenv._internal.resolver.steering import Contradiction, Steering
 from tpuenv._internal.utils import checksums, files, parallel, ui, user_files
 from tpuenv.errors import FaultError, InputError
 
@@ -59,7 +59,7 @@ class Lock:
     manifest: Manifest
     body: str
     """`requirements.txt`, less its header."""
-    behind: Sequence[asked.Behind] = field(default=(), compare=False)
+    behind: Sequence[newest.Behind] = field(default=(), compare=False)
 
 
 def read(project: Project, target: Target) -> Lock | None:
@@ -101,7 +101,7 @@ def make(project: Project, target: Target, store: Store, options: Options | None
             options.only_matched_sets,
         )
         # With no parent's pins in the way, the resolver takes the newest releases by itself.
-        current = asked.current_releases(target, catalogue, prefer) if start.parent else {}
+        current = newest.current_releases(target, catalogue, prefer) if start.parent else {}
         resolution, forced, behind = _resolve(steering, current, options)
         if target.torch_source == "auto" and not (forced or options.only_matched_sets):
             resolution = cpu_torch.preferred(resolution, steering, start.channel)
@@ -176,8 +176,8 @@ def _build_tools(project: Project, target: Target, start: Start, options: Option
     catalogue = start.sources.catalogue
     day = start.base.as_of if target.as_of or options.as_of else _today()
     earlier = [tool for tool in _tools_of(*start.earlier) if tool.name not in options.upgrade_packages]
-    catalogue = own_tools.catalogue_of(start.base, day, catalogue.store, catalogue.origins)
-    return own_tools.pins(target, project.folder, start.base, catalogue, earlier)
+    catalogue = build_tools.catalogue_of(start.base, day, catalogue.store, catalogue.origins)
+    return build_tools.pins(target, project.folder, start.base, catalogue, earlier)
 
 
 def _tools_of(*locks: Lock | None) -> list[Wheel]:
@@ -187,8 +187,8 @@ def _tools_of(*locks: Lock | None) -> list[Wheel]:
 def begin(project: Project, target: Target, store: Store, options: Options) -> Start:
     target = requirements_from.followed(project, target)
     parent, previous = _parent_lock(project, target), read(project, target)
-    own = own_files.pins(target, project.folder)
-    own_files.check(own, project.folder)
+    own = project_files.pins(target, project.folder)
+    project_files.check(own, project.folder)
     secrets.check_target(target, own, project.folder, store.cache)
     if not project.os_path.exists():
         upgrade_os(project, store)
@@ -199,7 +199,7 @@ def begin(project: Project, target: Target, store: Store, options: Options) -> S
     latest = outlook(project, target, store, options)
     # The project may have come to need a newer release, and its target isn't edited for that.
     if target.follows and not (target.as_of or options.as_of):
-        day, _ = asked.needed_day(target, latest, _preferences(earlier, options), day)
+        day, _ = newest.needed_day(target, latest, _preferences(earlier, options), day)
     channel = conda.Channel(store, day)
     manifests = [lock.manifest for lock in earlier]
     old_debs = [deb for lock in manifests if lock.inputs.get("os") == inputs["os"] for deb in lock.debs]
@@ -335,11 +335,11 @@ def _resolver(name: str, sources: Sources, target: Target) -> Resolver:
 
 def _resolve(
     steering: Steering, current: Mapping[str, Version], options: Options
-) -> tuple[Resolution, list[str], list[asked.Behind]]:
+) -> tuple[Resolution, list[str], list[newest.Behind]]:
     """Also gives the rules that were overridden, and the current releases that can't be had."""
     hold = {name: version for name, version in steering.prefer.items() if name in STACK}
     try:
-        resolution, behind = asked.solve(steering, current, hold)
+        resolution, behind = newest.solve(steering, current, hold)
         return resolution, [], behind
     except Contradiction:
         if not options.force:

@@ -10,9 +10,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from tpuenv._internal.compat.releases import STACK
+from tpuenv._internal.context import project_files
 from tpuenv._internal.debian import pinning
 from tpuenv._internal.index.wheels import Catalogue
-from tpuenv._internal.lock import own_code, requirements_from
+from tpuenv._internal.lock import requirements_from
 from tpuenv._internal.lock import stage as locking
 from tpuenv._internal.lock.stage import Lock, Options
 from tpuenv._internal.model import target
@@ -20,12 +21,12 @@ from tpuenv._internal.model.manifest import Wheel, filename
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target, TargetFile, parse_requirement
 from tpuenv._internal.network.downloads import WORKERS, Store
-from tpuenv._internal.new import fit, refusing, sources
-from tpuenv._internal.new.refusing import Refused
+from tpuenv._internal.new import availability, errors, sources
+from tpuenv._internal.new.errors import Refused
 from tpuenv._internal.requirements.declared import APT, UNNAMED, Dependencies, Line, Refusal, public
-from tpuenv._internal.resolver import asked, resolver_errors
+from tpuenv._internal.resolver import newest, resolver_errors
 from tpuenv._internal.resolver.sources import Sources
-from tpuenv._internal.resolver.steer import Contradiction
+from tpuenv._internal.resolver.steering import Contradiction
 from tpuenv._internal.utils import parallel
 from tpuenv.errors import FaultError, InputError, OutsideError, ResolutionError
 
@@ -78,7 +79,7 @@ class Adoption:
             content = msgspec.structs.replace(content, imports=imports)
         if content.requirements_from:
             return msgspec.structs.replace(content, instead=dict(self._instead))
-        moving = fit.released(wanted, self.parent, self.project.lock(self.parent))
+        moving = availability.released(wanted, self.parent, self.project.lock(self.parent))
         loosened = [str(one) for one in (*moving, *self._released) if one.name not in out]
         # Nothing of the index's may stand in for a package of the project's own.
         without = (*content.without, *(package.name for package in declared.packages))
@@ -94,7 +95,7 @@ class Adoption:
             made = requirements_from.with_dependencies(self.path, content, self.declared, self.parent)
         else:
             made = target.merge(self.path, content, self.parent)
-        refusing.refuse_secrets(made)
+        errors.refuse_secrets(made)
         return made
 
     def resolve(self, store: Store) -> Lock:
@@ -132,7 +133,7 @@ class Adoption:
         self.settings = msgspec.structs.replace(self.settings, without=(*self.settings.without, *names))
 
     def explain(self, found: Lock) -> None:
-        own_code.report_left_out(self.draft(), self.project.folder)
+        project_files.report_left_out(self.draft(), self.project.folder)
         versions = found.manifest.versions
         for one in self.parent.requirements:
             has_moved = one.name in versions and not one.specifier.contains(versions[one.name], True)
@@ -149,7 +150,9 @@ class Adoption:
             (sources.package_of(one.text), one, set()) for one in self.declared.refusals
         ]
         sourced += [
-            (fit.likely_name(x), x, x.requirement.extras) for x in self.declared.lines if x.requirement.url
+            (availability.likely_name(x), x, x.requirement.extras)
+            for x in self.declared.lines
+            if x.requirement.url
         ]
         if unknown := set(self.from_index) - {name for name, _, _ in sourced} - self.sourceless.keys():
             raise InputError(f"No line takes {min(unknown)} from an address.", "Check --from-index.")
@@ -181,7 +184,7 @@ class Adoption:
         may_loosen = self.may_loosen or not resolver_errors.is_about_python(error.message)
         blamed = self._blamed(error) if self.nearest and may_loosen else []
         if not blamed:
-            raise refusing.unresolved(error, self._named_in(error), self.nearest) from None
+            raise errors.unresolved(error, self._named_in(error), self.nearest) from None
         self._settle(blamed)
 
     def settle_unchecked(self) -> None:
@@ -217,7 +220,9 @@ class Adoption:
         listed = [line for line in lines if not line.requirement.url]
         with_xla = any(requirement.name == "torch-xla" for requirement in self.draft().requirements)
         refusals = list(
-            filter(None, parallel.each(lambda x: fit.refusal(x, catalogue, with_xla), listed, WORKERS))
+            filter(
+                None, parallel.each(lambda x: availability.refusal(x, catalogue, with_xla), listed, WORKERS)
+            )
         )
         for line in listed:
             name = line.requirement.name
@@ -234,7 +239,7 @@ class Adoption:
             try:
                 self._built.append(builder.direct(line.requirement.url or ""))
             except (FaultError, InputError, OutsideError) as error:
-                refusal = fit.unfetched(line, error, catalogue)
+                refusal = availability.unfetched(line, error, catalogue)
                 # Only the address of a public wheel says which release of the index is the same thing.
                 address = line.requirement.url or ""
                 if not (
@@ -256,7 +261,7 @@ class Adoption:
         mended = replace(
             made, requirements=(*(x for x in made.requirements if x.name not in names), *suggested)
         )
-        day, last = asked.needed_day(mended, catalogue, self.kept, before)
+        day, last = newest.needed_day(mended, catalogue, self.kept, before)
         if day > before:
             self.declared.notes.append(f"The date moves from {before} to {day}, for {last}.")
             # A target that follows the project has no date, so that `lock` can move it again.
@@ -272,7 +277,7 @@ class Adoption:
                 try:
                     self._built.append(builder.pin(name, versions[-1], frozenset()))
                 except FaultError as error:
-                    yield fit.unbuilt(line, error)
+                    yield availability.unbuilt(line, error)
 
     def _settle(self, refusals: Sequence[Refusal], can_check: bool = True) -> None:
         """Takes what each refusal suggests in place of its line, or fails if the user didn't allow that."""
@@ -309,7 +314,7 @@ class Adoption:
         blamed = [r for r in inherited if r.specifier and r.name in packages and not made.follows]
         # The TPU stack moves only when nothing else can.
         outside_stack = [r for r in blamed if r.name not in STACK]
-        self._released += [Requirement(fit.loosened(one)) for one in outside_stack or blamed]
+        self._released += [Requirement(availability.loosened(one)) for one in outside_stack or blamed]
         return bool(blamed)
 
     def _named_in(self, error: ResolutionError) -> list[Line]:
@@ -321,7 +326,9 @@ class Adoption:
 
         def unbounded(lines: list[Line]) -> list[Refusal]:
             bounded = [line for line in lines if line.requirement.specifier]
-            return [Refusal(x.origin, x.text, error.reason, fit.loosened(x.requirement)) for x in bounded]
+            return [
+                Refusal(x.origin, x.text, error.reason, availability.loosened(x.requirement)) for x in bounded
+            ]
 
         lines = [line for line in self._named_in(error) if not line.requirement.url]
         others = [line for line in lines if line.requirement.name not in STACK]

@@ -10,7 +10,7 @@ from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import WORKERS
 from tpuenv._internal.requirements.declared import PYTHONS, Dependencies
-from tpuenv._internal.resolver import asked, conda
+from tpuenv._internal.resolver import conda, newest
 from tpuenv._internal.utils import parallel
 
 MAX_TRIES = 3
@@ -48,15 +48,15 @@ def _lacks(target: Target, catalogue: Catalogue, kept: Mapping[str, Version]) ->
     """Counts what has no release for this Python, what lacks its current one, and the parent's lost pins."""
     lines = catalogue.platform.applying([*target.requirements, *target.constraints])
     listed = [one for one in lines if not one.url and one.name not in LIBTPUS]
-    usable = parallel.each(lambda one: asked.usable_releases(one.name, catalogue), listed, WORKERS)
+    usable = parallel.each(lambda one: newest.usable_releases(one.name, catalogue), listed, WORKERS)
     impossible = [
         one for one, found in zip(listed, usable, strict=True) if not list(one.specifier.filter(found))
     ]
     behind = 0
-    for name, bounds in asked.unsettled(target, catalogue, kept).items():
+    for name, bounds in newest.unsettled(target, catalogue, kept).items():
         offered = [version for version, files in catalogue.offered(name).items() if not files[0].is_yanked]
-        newest = max(bounds.filter(offered), default=None)
-        behind += newest is not None and newest not in asked.usable_releases(name, catalogue)
+        latest = max(bounds.filter(offered), default=None)
+        behind += latest is not None and latest not in newest.usable_releases(name, catalogue)
     pinned = [name for name in STACK if name in kept and name not in LIBTPUS]
     lost = [name for name in pinned if kept[name] not in catalogue.wheels(name)]
     return len(impossible), behind, len(lost)

@@ -14,7 +14,7 @@ from tpuenv._internal.compat.releases import STACK
 from tpuenv._internal.index import extra_indexes, origins
 from tpuenv._internal.model.manifest import Manifest
 from tpuenv._internal.network.settings import PYPI_FILES
-from tpuenv._internal.new.refusing import Refused
+from tpuenv._internal.new.errors import Refused
 from tpuenv._internal.requirements.declared import Refusal
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,120}"

@@ -10,7 +10,7 @@ from tpuenv._internal.lock.stage import Lock
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.new import pythons
 from tpuenv._internal.new.adoption import Adoption
-from tpuenv._internal.new.refusing import Unresolved
+from tpuenv._internal.new.errors import Unresolved
 from tpuenv._internal.new.target_file import TargetDocument
 from tpuenv._internal.utils import ui
 from tpuenv.errors import FaultError, InputError

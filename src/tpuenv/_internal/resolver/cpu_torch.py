@@ -9,7 +9,7 @@ from tpuenv._internal.compat.families import TORCH
 from tpuenv._internal.resolver import conda
 from tpuenv._internal.resolver.resolution import Resolution
 from tpuenv._internal.resolver.resolver_errors import Unsolvable
-from tpuenv._internal.resolver.steer import Steering
+from tpuenv._internal.resolver.steering import Steering
 from tpuenv.errors import ResolutionError
 
 MAX_TRIES = 3

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from tpuenv._internal.compat.releases import LIBTPU
 from tpuenv._internal.index.wheels import GLIBC_MINOR, Catalogue, cutoff
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.resolver import relay, resolver_errors, stubs
+from tpuenv._internal.resolver import local_index, resolver_errors, stubs
 from tpuenv._internal.resolver.resolution import Resolution, Resolver, parse
 from tpuenv._internal.resolver.stubs import Stubs
 from tpuenv._internal.utils import files, process, variables
@@ -85,7 +85,7 @@ def _uv_settings(catalogue: Catalogue, without: Sequence[str], of_sdists: Stubs 
         {"name": f"login-{number}", "url": extra.authorised, "explicit": True}
         for number, extra in enumerate(catalogue.extras)
     ]
-    with relay.serving(catalogue) as url:
+    with local_index.serving(catalogue) as url:
         settings["index"] = [first, {"url": url, "exclude-newer": False}, *for_logins]
         yield tomli_w.dumps(settings)
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tpuenv import api
 from tpuenv._internal.build.stage import build
-from tpuenv._internal.context import own_files
+from tpuenv._internal.context import project_files
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.publish import sbom
@@ -33,11 +33,11 @@ def target(source="src", **more):
 
 
 def taken(source="src", root=Path()):
-    return {pin.destination.removeprefix("/app/") for pin in own_files.pins(target(source), root)}
+    return {pin.destination.removeprefix("/app/") for pin in project_files.pins(target(source), root)}
 
 
 def left_out(source="src"):
-    return {one.path: one.why for one in own_files.report_left_out(target(source), Path())}
+    return {one.path: one.why for one in project_files.report_left_out(target(source), Path())}
 
 
 TREE = ["a.py", "a.log", "build/a.py", "build/keep", "deep/build", "deep/a.log", "deep/er/a.py", "A.LOG"]
@@ -177,7 +177,7 @@ def test_what_is_no_file_is_refused_unless_it_is_ignored(folder, make):
 
 
 def test_links_that_multiply_meet_a_limit(folder, monkeypatch):
-    monkeypatch.setattr(own_files, "MAX_ENTRIES", 100)
+    monkeypatch.setattr(project_files, "MAX_ENTRIES", 100)
     for level in range(30):
         Path(f"d{level}").mkdir()
         for name in "ab":

@@ -8,8 +8,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from tpuenv._internal.conda import interpreter
-from tpuenv._internal.context import own_source, own_wheel, secrets
-from tpuenv._internal.context.own_source import Survey
+from tpuenv._internal.context import package_source, package_wheel, secrets
+from tpuenv._internal.context.package_source import Survey
 from tpuenv._internal.index import origins
 from tpuenv._internal.index.origins import Origins
 from tpuenv._internal.index.wheels import Catalogue, Platform
@@ -31,7 +31,7 @@ def pins(
     packages = sorted((one for one in target.packages if one.code), key=lambda one: one.name)
     if not packages:
         return ()
-    survey = own_source.survey(target, root)
+    survey = package_source.survey(target, root)
     return tuple(_pin(package, target, survey, base, catalogue, earlier) for package in packages)
 
 
@@ -60,7 +60,7 @@ def _pin(
         return tools
 
     with (
-        own_wheel.explaining(package, survey, target),
+        package_wheel.explaining(package, survey, target),
         from_project.building(package, survey.copy(package), base, catalogue.store) as copy,
     ):
         tools = resolved(copy.build.requires)

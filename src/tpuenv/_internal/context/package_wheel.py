@@ -16,8 +16,8 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from tpuenv._internal.context import own_layout
-from tpuenv._internal.context.own_source import Survey, as_text
+from tpuenv._internal.context import wheel_layout
+from tpuenv._internal.context.package_source import Survey, as_text
 from tpuenv._internal.layers.code_hash import code_hash
 from tpuenv._internal.model import markers
 from tpuenv._internal.model.manifest import CODE_LAYER, BuildTools, Manifest, OwnPackage, Wheel, site_packages
@@ -100,7 +100,7 @@ class Maker:
                 needs = tuple(self._needs(archive))
                 points = [one for one in members if re.fullmatch(r"[^/]+\.dist-info/entry_points\.txt", one)]
         hashes = {path: self._content(copy, path) for path in copy.given}
-        sources = own_layout.sources(members, hashes)
+        sources = wheel_layout.sources(members, hashes)
         package = replace(
             self.package,
             version=wheel.version,

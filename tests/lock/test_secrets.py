@@ -11,7 +11,7 @@ from fixtures.server import serve
 from fixtures.world import locked, read_lock, tpuenv, write_target
 from msgspec.structs import replace
 
-from tpuenv._internal.context import own_files, secrets
+from tpuenv._internal.context import project_files, secrets
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import Store
@@ -28,7 +28,7 @@ KEY = f"{HEADER.format('PRIVATE KEY')}\n{BODY}\n"
 def refusal(**settings):
     target = Target("t", Path("images/t.toml"), "3.12", "v4-8", **settings)
     try:
-        secrets.check_target(target, own_files.pins(target, Path()), Path())
+        secrets.check_target(target, project_files.pins(target, Path()), Path())
     except InputError as error:
         return f"{error.message}\n{error.hint}"
     return ""

@@ -15,7 +15,7 @@ from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.model.manifest import Manifest, filename
 from tpuenv._internal.model.target import Target, with_extras
 from tpuenv._internal.requirements.declared import UNNAMED, Line, Refusal
-from tpuenv._internal.resolver.asked import usable_releases
+from tpuenv._internal.resolver.newest import usable_releases
 from tpuenv._internal.utils import logins, variables
 from tpuenv.errors import OutsideError, TpuenvError
 

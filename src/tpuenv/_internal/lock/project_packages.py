@@ -12,15 +12,14 @@ from msgspec.structs import replace
 
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.conda import interpreter
-from tpuenv._internal.context import own_files, own_tests
-from tpuenv._internal.context.own_files import LeftOut
+from tpuenv._internal.context import project_tests
 from tpuenv._internal.model.manifest import Manifest, OwnPackage
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import Store
 from tpuenv.errors import InputError
 
 if TYPE_CHECKING:
-    from tpuenv._internal.context.own_wheel import Built
+    from tpuenv._internal.context.package_wheel import Built
 
 
 def _packages(target: Target) -> tuple[OwnPackage, ...]:
@@ -31,18 +30,18 @@ def added(lock: Manifest, target: Target, root: Path, store: Store, rebuild: boo
     """Adds to a lock what its followed target holds now. A package is built if its files have changed."""
     if not (_packages(target) and interpreter.can_run()):
         return replace(_with(lock, (), target, root), packages=_packages(target))
-    from tpuenv._internal.context import own_last, own_source, own_wheel
+    from tpuenv._internal.context import own_last, package_source, package_wheel
 
-    survey, found = own_source.survey(target, root), []
+    survey, found = package_source.survey(target, root), []
     with store.cache.in_use():
         for package in _packages(target):
             tools = next((one for one in lock.build_tools if one.package == package.name), None)
             if tools is None:
-                from tpuenv._internal.lock import own_tools
+                from tpuenv._internal.lock import build_tools
 
-                tools = own_tools.for_older_lock(package, target, survey, lock, store)
-            with own_wheel.explaining(package, survey, target):
-                found.append(own_wheel.Maker(package, tools, survey, lock, store).built(rebuild))
+                tools = build_tools.for_older_lock(package, target, survey, lock, store)
+            with package_wheel.explaining(package, survey, target):
+                found.append(package_wheel.Maker(package, tools, survey, lock, store).built(rebuild))
             own_last.remember(lock, found[-1], survey)
         made = _with(lock, found, target, root)
         _refuse_secrets(made, target, store)
@@ -66,9 +65,9 @@ def as_last_built(lock: Manifest, target: Target, root: Path) -> Manifest | None
     """Gives what `added` would, if that is known with no build."""
     found = []
     if _packages(target):
-        from tpuenv._internal.context import own_last, own_source
+        from tpuenv._internal.context import own_last, package_source
 
-        survey = own_source.survey(target, root)
+        survey = package_source.survey(target, root)
         for package in _packages(target):
             if (built := own_last.recall(lock, package, survey)) is None:
                 return None
@@ -98,9 +97,4 @@ def _with(lock: Manifest, found: Sequence["Built"], target: Target, root: Path) 
         named=tuple(sorted({*lock.named, *imported})) if imported else lock.named,
         left_out=left_out,
     )
-    return own_tests.added(lock, target, root)
-
-
-def report_left_out(target: Target, root: Path) -> list[LeftOut]:
-    """Tells the user what stays out of the target's files. What a package lacks is told when it is built."""
-    return own_files.report_left_out(target, root)
+    return project_tests.added(lock, target, root)

@@ -15,7 +15,7 @@ from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import WORKERS
 from tpuenv._internal.resolver.resolution import Resolution
 from tpuenv._internal.resolver.resolver_errors import Unsolvable, is_about_python
-from tpuenv._internal.resolver.steer import Contradiction, Steering
+from tpuenv._internal.resolver.steering import Contradiction, Steering
 from tpuenv._internal.utils import parallel
 from tpuenv.errors import ResolutionError
 

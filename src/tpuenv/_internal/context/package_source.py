@@ -10,7 +10,7 @@ from pathlib import Path
 from tpuenv._internal.cache import directory
 from tpuenv._internal.context import outputs
 from tpuenv._internal.context.ignores import Ignores
-from tpuenv._internal.context.own_files import MAX_BYTES, MAX_DEPTH
+from tpuenv._internal.context.project_files import MAX_BYTES, MAX_DEPTH
 from tpuenv._internal.model.manifest import OwnPackage
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.sdist import history

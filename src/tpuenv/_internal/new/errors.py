@@ -7,7 +7,7 @@ from tpuenv._internal.model.target import Target
 from tpuenv._internal.requirements import listing
 from tpuenv._internal.requirements.declared import Line, Refusal, public
 from tpuenv._internal.resolver import resolver_errors
-from tpuenv._internal.resolver.steer import FORCE_HINT
+from tpuenv._internal.resolver.steering import FORCE_HINT
 from tpuenv._internal.utils import logins, ui, variables
 from tpuenv.errors import FaultError, InputError, ResolutionError
 
