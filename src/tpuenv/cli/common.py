@@ -4,7 +4,7 @@ import argparse
 import datetime
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -138,6 +138,15 @@ def image_options(arguments: Arguments) -> dict[str, Any]:
         "find_links": arguments.find_links,
         "log": sys.stderr,
     }
+
+
+def keywords(arguments: Arguments) -> dict[str, Any]:
+    """Gives a command's options as its function takes them, with progress on standard error."""
+    return fields(arguments, but=("handler", "json", "version")) | {"log": sys.stderr}
+
+
+def fields(record: object, but: Collection[str] = ()) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if name not in but}
 
 
 def outcome(done: "api.Result", data: dict[str, Any], text: str) -> Result:

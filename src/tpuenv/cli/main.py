@@ -19,6 +19,7 @@ from tpuenv.cli import (
     compat,
     completion,
     doctor,
+    flags,
     inspection,
     install,
     listing,
@@ -30,7 +31,7 @@ from tpuenv.cli import (
     status,
     verify,
 )
-from tpuenv.cli.common import Arguments, Parser, Result
+from tpuenv.cli.common import Arguments, Parser, Result, command
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
 # `--help` lists the commands in this order.
@@ -77,7 +78,13 @@ def parser() -> Parser:
     root.add_argument("--json", action="store_true", help="print one JSON object")
     commands = root.add_subparsers(title="commands", metavar="COMMAND")
     for module in _COMMANDS:
-        module.register(commands)
+        if module is rehearse:
+            summary = "run your program on a virtual TPU, to see whether it starts, compiles and fits"
+            flags.add(
+                command(commands, "rehearse", rehearse.run, summary, *rehearse.EXAMPLES), rehearse.OPTIONS
+            )
+        else:
+            module.register(commands)
     return root
 
 
@@ -153,6 +160,14 @@ def _unforeseen(error: Exception) -> TpuenvError:
     )
 
 
+def _as_json(value: object) -> object:
+    """Turns the paths, dates and records inside a result into values that JSON has."""
+    # Importing msgspec at the top would slow `--help` down.
+    import msgspec
+
+    return str(value) if isinstance(value, Path) else msgspec.to_builtins(value)
+
+
 def _print(text: str, stream: TextIO | None) -> OSError | None:
     """Gives the error if the text can't be written. A closed stream takes nothing, and is no error."""
     if not (text and stream):
@@ -180,7 +195,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         data = {"ok": not failure, **result.data}
         if failure:
             data["error"] = {"kind": failure.kind, "message": failure.message, "hint": failure.hint}
-        result.text = json.dumps(data, indent=2)
+        result.text = json.dumps(data, indent=2, default=_as_json)
     unwritten = _print(result.text, sys.stdout)
     # After a broken pipe the reader has gone, as `head` does, and nothing is amiss.
     if unwritten and not (failure or isinstance(unwritten, BrokenPipeError)):

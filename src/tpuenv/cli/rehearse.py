@@ -1,75 +1,28 @@
 """`tpuenv rehearse`."""
 
-import dataclasses
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tpuenv import api
+from tpuenv._internal.options.rehearse import RehearseOptions
 from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 from tpuenv.cli.doctor import as_text
 
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
-
+OPTIONS = RehearseOptions
+EXAMPLES = (
+    "tpuenv rehearse mine --accelerator v5e-16 -- python train.py --batch 256",
+    "tpuenv rehearse mine --accelerator v5p --smallest -- python train.py",
+    "tpuenv rehearse --prefix ~/env -- python train.py",
+)
 _BAR_WIDTH = 50
 _MARKS = {"arguments": "#", "temporaries": "=", "outputs": "+", "other": ":"}
 _SHOWN_PROGRAMS = _SHOWN_PLACEHOLDERS = 5
 
 
-def register(commands: "Commands") -> None:
-    parser = common.command(
-        commands,
-        "rehearse",
-        run,
-        "run your program on a virtual TPU, to see whether it starts, compiles and fits",
-        "tpuenv rehearse mine --accelerator v5e-16 -- python train.py --batch 256",
-        "tpuenv rehearse mine --accelerator v5p --smallest -- python train.py",
-        "tpuenv rehearse --prefix ~/env -- python train.py",
-    )
-    add = parser.add_argument
-    add("target", nargs="?", help="a name from `tpuenv list`")
-    common.takes_command(parser)
-    add("--prefix", type=common.place, metavar="DIR", help="rehearse in what `install` put there")
-    add("--accelerator", metavar="TYPE", help="like v5e-16 or v5p:4x4x8; default: the target's")
-    add("--smallest", action="store_true", help="find the smallest slice of that generation that fits")
-    add("--timeout", type=common.positive, metavar="SECONDS", help="for one rehearsal; default: 1800")
-    add(
-        "--patience",
-        type=common.positive,
-        metavar="SECONDS",
-        help="end a mere repetition after this; default: 5",
-    )
-    add("--engine", choices=common.ENGINES, help="default: the first of these that works")
-    add("--mount", "-v", action="append", default=[], metavar="SOURCE[:TARGET][:ro]", help="repeatable")
-    add("--env", "-e", action="append", default=[], metavar="NAME[=VALUE]", help="repeatable")
-    add("--unconfined", action="store_true", help="where writes can't be thrown away, let them stay")
-    add("--offline", action="store_true", help="use the cache alone")
-    common.add_find_links(parser)
-
-
 def run(arguments: Arguments) -> Result:
-    result = api.rehearse(
-        arguments.target,
-        arguments.command,
-        prefix=arguments.prefix,
-        accelerator=arguments.accelerator,
-        smallest=arguments.smallest,
-        timeout=arguments.timeout,
-        patience=arguments.patience,
-        engine=arguments.engine,
-        mounts=arguments.mount,
-        env=arguments.env,
-        unconfined=arguments.unconfined,
-        offline=arguments.offline,
-        find_links=arguments.find_links,
-        log=sys.stderr,
-    )
-    names = [field.name for field in dataclasses.fields(result) if field.name not in ("error", "warnings")]
-    data = common.plain_data({name: getattr(result, name) for name in names})
-    return Result(data, ui.plain(describe(result)), result.error)
+    result = api.rehearse(**common.keywords(arguments))
+    return Result(common.fields(result, but=("error", "warnings")), ui.plain(describe(result)), result.error)
 
 
 def describe(result: "api.RehearseResult") -> str:

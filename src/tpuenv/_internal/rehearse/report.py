@@ -1,5 +1,6 @@
 """What a rehearsal found."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -46,23 +47,33 @@ class Placeholder(msgspec.Struct, frozen=True, kw_only=True):
     line: str
 
 
-class Report(msgspec.Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """The supervisor's answer. `api.RehearseResult` inherits these fields."""
+
     verdict: Verdict
     accelerator: str
     topology: str
     found_tpu: bool
+    """Whether a framework asked for the TPU's devices."""
     peak_bytes: int
+    """The most that one device held, or would have had to."""
     limit_bytes: int
     memory: Memory | None
+    """The parts of the peak. The compiler gives none for a program that it refuses."""
     peak_during: str
     peak_line: str
     programs: list[Program]
+    """The heaviest comes first."""
     findings: list[Finding]
+    """The cause of a bad verdict comes first."""
     placeholders: list[Placeholder]
     ended: Literal["exited", "repeating", "timeout", "worker-failed", "not-started"]
     exit_status: int | None
+    """The command's own, if it ended by itself."""
     seconds: float
     output: str
+    """The end of what the command printed."""
 
 
 def read(outcome: Outcome) -> Report:
