@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import math
 import os
 import re
 import signal
@@ -16,8 +17,8 @@ from typing import NoReturn
 
 from .harness import runner
 from .judging import causes
-from .model import capacity, slices, spec
-from .model.machine import Machine
+from .model import capacity, spec, topology
+from .model.machine import Machine, declared_slice
 from .model.report import Mode, Report
 
 
@@ -67,12 +68,22 @@ def _jobs(options: argparse.Namespace, image: spec.Spec) -> int:
 
 def _accelerator(options: argparse.Namespace, image: spec.Spec, machine: Machine) -> spec.Accelerator:
     """The slice that the machine declares stands in for the target's, but not for one that was asked for."""
-    expected, declared = image.accelerator, slices.declared(image.known, machine, os.environ)
+    expected, declared = image.accelerator, declared_accelerator(image.known, machine)
     if declared is None or (options.accelerator and declared.name != expected.name):
         return expected
     if declared.name != expected.name:
         print(f"This machine is a {declared.name}, not a {expected.name}: expecting that.", file=sys.stderr)
     return declared
+
+
+def declared_accelerator(known: Sequence[spec.Accelerator], machine: Machine) -> spec.Accelerator | None:
+    sizes = {row.name: math.prod(topology.sides(row)) for row in known}
+    if not (found := declared_slice(machine.generation(), machine.chip_count(), sizes, os.environ)):
+        return None
+    name, hosts = found
+    row = next(row for row in known if row.name == name)
+    # Eight chips may be on one host or on two.
+    return replace(row, hosts=hosts, jax_local_device_count=row.jax_device_count // hosts)
 
 
 def _peers(options: argparse.Namespace, image: spec.Spec, mode: Mode) -> spec.Peers | None:

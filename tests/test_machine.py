@@ -6,7 +6,8 @@ import msgspec
 import pytest
 from fixtures.machines import MACHINES, record
 
-from smoke.model import slices, spec
+from smoke import cli
+from smoke.model import spec
 from smoke.model.machine import Machine
 from tpuenv._internal.engines.base import machine_variables
 from tpuenv._internal.model import accelerators, machine
@@ -61,9 +62,10 @@ def test_googles_network_card_is_no_tpu(tmp_path):
         (*MACHINES["colab"], ("v5litepod-1", 1)),
     ],
 )
-def test_tpuenv_and_the_suite_find_the_same_slice(tmp_path, host, variables, expected):
+def test_tpuenv_and_the_suite_find_the_same_slice(tmp_path, monkeypatch, host, variables, expected):
     ours = machine.detect(record(tmp_path, host)).declared(variables)
-    suites = slices.declared(SUITES_TABLE, Machine(tmp_path), variables)
+    monkeypatch.setattr(os, "environ", variables)
+    suites = cli.declared_accelerator(SUITES_TABLE, Machine(tmp_path))
     assert (ours and (ours.accelerator_type, ours.hosts)) == expected
     assert (suites and (suites.name, suites.hosts)) == expected
 

@@ -149,7 +149,9 @@ class Trial:
         error = outcome.notes.get("error", "")
         everything = f"{error}\n{outcome.exit.output}"
         # An exception says why the probe failed, and a log line beside it may be mere noise.
-        if cause := causes.busy(error or everything, outcome.exit.pid, self.machine.holders()):
+        if cause := causes.busy(
+            error or everything, outcome.exit.pid, self.machine.holders(self.machine.nodes())
+        ):
             raise Busy(cause, "skipped", **evidence)
         if cause := causes.misconfigured(f"{outcome.notes.get('traceback', '')}\n{everything}", env):
             raise NotPassed(cause, failure.status if failure else "failed", **evidence)

@@ -38,7 +38,7 @@ def test_holders(host):
     host.add_v4()
     host.open_in(41, "/dev/accel2")
     host.open_in(42, "/dev/null")
-    assert Machine(host.root).holders() == [41]
+    assert Machine(host.root).holders(Machine(host.root).nodes()) == [41]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from tpuenv._internal.model import machine
+from tpuenv._internal.model.detection import Machine
 from tpuenv._internal.model.machine import Tpu
 
 _OF_INTEREST = ("TPU_", "CLOUD_TPU_", "LIBTPU_", "MEGASCALE_", "PJRT_", "JAX_", "XLA_", "XRT_")
@@ -47,7 +48,7 @@ def describe(cache: Path, environ: Mapping[str, str] = os.environ, root: Path = 
     return {
         "notebook": machine.platform(environ),
         "tpu": _of_tpu(tpu, environ, root) if tpu else None,
-        "pci": machine.google_devices(root),
+        "pci": Machine(root).google_devices(),
         "can_open": {f"/{node.relative_to(root)}": os.access(node, os.R_OK | os.W_OK) for node in nodes},
         "variables": {
             name: value if name in _WITH_VALUE else None

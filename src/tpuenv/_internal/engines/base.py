@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tpuenv._internal.engines.mounts import Mount
-from tpuenv._internal.model import host_variables
+from tpuenv._internal.model import machine
 from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.oci.image import Image
 from tpuenv._internal.utils.process import Outcome
@@ -70,7 +70,7 @@ def flags(container: Container) -> list[str]:
 
 def machine_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Gives the variables in which the host describes its TPU. No image has them built in."""
-    variables = sorted(host_variables.corrected(environ).items())
+    variables = sorted(machine.corrected_variables(environ).items())
     found = {name: value for name, value in variables if name.startswith(_MACHINE_PREFIXES)}
     # This one names a file outside the image.
     found.pop("TPU_LIBRARY_PATH", None)

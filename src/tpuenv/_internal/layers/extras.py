@@ -1,13 +1,14 @@
 """The top layer: the smoke suite, what it is told about the image, and links for the loader."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from tpuenv._internal.archive.entries import Entry, file, symlink
 from tpuenv._internal.compat.releases import LIBTPUS
-from tpuenv._internal.model import accelerators
+from tpuenv._internal.model import accelerators, detection
 from tpuenv._internal.model.manifest import PREFIX, TESTS, Manifest, Pin, site_packages
 from tpuenv._internal.utils import files, places
 
@@ -104,8 +105,10 @@ def entries(lock: Manifest) -> Iterator[Entry]:
         yield symlink(path, f"../{path.rpartition('/')[2]}")
     suite = places.bundled() / "smoke"
     for source in sorted(path.relative_to(suite).as_posix() for path in suite.rglob("*.py")):
+        # In a checkout `machine.py` is a symbolic link, which Git for Windows turns into a file with a path.
+        original = Path(detection.__file__) if source == "model/machine.py" else suite / source
         # The files are read as text, so that a checkout with CRLF gives the same image.
-        yield file(f"{PREFIX}/{SHARE}/smoke/{source}", (suite / source).read_text("utf-8"))
+        yield file(f"{PREFIX}/{SHARE}/smoke/{source}", original.read_text("utf-8"))
     yield file(f"{PREFIX}/{SHARE}/image.json", files.pretty(spec(lock)))
     launcher = (
         f"#!{PREFIX}/bin/python\nimport sys\n"

@@ -8,6 +8,7 @@ from itertools import combinations_with_replacement
 
 import msgspec
 
+from tpuenv._internal.model.detection import CHIPS_PER_HOST, PCI_DEVICE_IDS
 from tpuenv.errors import InputError
 
 
@@ -30,50 +31,32 @@ class Accelerator(msgspec.Struct, frozen=True):
 class _Generation:
     device_kind: str
     hbm_gib_per_device: int
-    pci_device_id: str
     runtime_version: str
     topologies: str
-    """The slices that aren't built from cubes."""
+    """These are the shapes of the slices that aren't built from cubes."""
     cubes: int = 0
     """A pod has this many cubes of 4x4x4 chips, and a slice may take any box of them."""
     cores_per_chip: int = 2
-    """A type's name counts cores."""
+    """The number in a type's name counts cores, so a v4-8 has four chips."""
     devices_per_chip: int = 1
     most_on_one_host: int = 4
-    device_nodes: str = "/dev/vfio/*"
 
 
-_OLD_RUNTIME, _OLD_NODES = "tpu-ubuntu2204-base", "/dev/accel*"
+_OLD_RUNTIME = "tpu-ubuntu2204-base"
 _FLAT = "1x1 2x2 2x4 4x4 4x8 8x8 8x16 16x16"
 _BELOW_A_CUBE = "2x2x1 2x2x2 2x2x4 2x4x4"
 _GENERATIONS = {
-    "v2": _Generation(
-        "TPU v2",
-        8,
-        "0x0027",
-        _OLD_RUNTIME,
-        "2x2 4x4 8x8 8x16 16x16",
-        devices_per_chip=2,
-        device_nodes=_OLD_NODES,
-    ),
+    "v2": _Generation("TPU v2", 8, _OLD_RUNTIME, "2x2 4x4 8x8 8x16 16x16", devices_per_chip=2),
     "v3": _Generation(
-        "TPU v3",
-        16,
-        "0x0027",
-        _OLD_RUNTIME,
-        "2x2 4x4 4x8 8x8 8x16 16x16 16x32 32x32",
-        devices_per_chip=2,
-        device_nodes=_OLD_NODES,
+        "TPU v3", 16, _OLD_RUNTIME, "2x2 4x4 4x8 8x8 8x16 16x16 16x32 32x32", devices_per_chip=2
     ),
-    "v4": _Generation("TPU v4", 32, "0x005e", _OLD_RUNTIME, _BELOW_A_CUBE, cubes=64, device_nodes=_OLD_NODES),
+    "v4": _Generation("TPU v4", 32, _OLD_RUNTIME, _BELOW_A_CUBE, cubes=64),
     "v5litepod": _Generation(
-        "TPU v5 lite", 16, "0x0063", "v2-alpha-tpuv5-lite", _FLAT, cores_per_chip=1, most_on_one_host=8
+        "TPU v5 lite", 16, "v2-alpha-tpuv5-lite", _FLAT, cores_per_chip=1, most_on_one_host=8
     ),
-    "v5p": _Generation("TPU v5", 95, "0x0062", "v2-alpha-tpuv5", _BELOW_A_CUBE, cubes=140),
-    "v6e": _Generation(
-        "TPU v6 lite", 32, "0x006f", "v2-alpha-tpuv6e", _FLAT, cores_per_chip=1, most_on_one_host=8
-    ),
-    "tpu7x": _Generation("TPU7x", 96, "0x0076", "", f"1x1x1 {_BELOW_A_CUBE}", cubes=144, devices_per_chip=2),
+    "v5p": _Generation("TPU v5", 95, "v2-alpha-tpuv5", _BELOW_A_CUBE, cubes=140),
+    "v6e": _Generation("TPU v6 lite", 32, "v2-alpha-tpuv6e", _FLAT, cores_per_chip=1, most_on_one_host=8),
+    "tpu7x": _Generation("TPU7x", 96, "", f"1x1x1 {_BELOW_A_CUBE}", cubes=144, devices_per_chip=2),
 }
 _OTHER_NAMES = {
     "v5e": "v5litepod",
@@ -89,7 +72,6 @@ _NAME = re.compile(
     r"(?:[-_: ](?:(?P<size>[0-9]{1,5})|(?P<topology>[0-9]{1,3}(?:x[0-9]{1,3}){1,2})))?"
 )
 _CUBE_SIDE, _LONGEST_SIDE = 4, 256
-CHIPS_PER_HOST = 4
 
 
 def _sides(topology: str) -> list[int]:
@@ -98,7 +80,7 @@ def _sides(topology: str) -> list[int]:
 
 @cache
 def _boxes() -> list[tuple[int, ...]]:
-    """Lists the boxes of cubes that the largest pod can hold. Of one size, the most like a cube is first."""
+    """Lists the boxes of cubes that the largest pod can hold. Within a size, the most cubic comes first."""
     most = max(generation.cubes for generation in _GENERATIONS.values())
     found: list[tuple[int, ...]] = []
     for short, middle in combinations_with_replacement(range(1, math.isqrt(most) + 1), 2):
@@ -133,8 +115,8 @@ def _slice(name: str, topology: str) -> Accelerator:
         device_kind=generation.device_kind,
         topology=topology,
         hbm_gib_per_device=generation.hbm_gib_per_device,
-        device_nodes=generation.device_nodes,
-        pci_device_id=generation.pci_device_id,
+        device_nodes="/dev/accel*" if name in ("v2", "v3", "v4") else "/dev/vfio/*",
+        pci_device_id=PCI_DEVICE_IDS[name],
         runtime_version=generation.runtime_version,
     )
 
@@ -203,10 +185,10 @@ def shaped(name: str) -> Accelerator:
     generation, size, topology = _parse(name)
     if topology:
         offered = _topologies(_GENERATIONS[generation])
-        if sorted(_sides(topology)) in [sorted(_sides(one)) for one in offered]:
-            is_of_cubes = len(_sides(topology)) == 3 and min(_sides(topology)) >= _CUBE_SIDE
-            usual = next(one for one in offered if sorted(_sides(one)) == sorted(_sides(topology)))
-            # Only a box of cubes can be turned.
+        sides = sorted(_sides(topology))
+        if usual := next((one for one in offered if sorted(_sides(one)) == sides), None):
+            # A slice that is built from cubes can have its axes in any order. The others have one order.
+            is_of_cubes = len(sides) == 3 and min(sides) >= _CUBE_SIDE
             return _slice(generation, topology if is_of_cubes else usual)
         examples = ", ".join(offered[:8])
         raise InputError(f"{name!r} is not a topology of {generation}.", f"Choose one like {examples}.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tpuenv._internal.engines.base import Container
-from tpuenv._internal.model import host_variables
+from tpuenv._internal.model import machine
 from tpuenv._internal.model.manifest import Manifest
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.prefix import checking
@@ -17,7 +17,7 @@ _OF_ANOTHER_PYTHON = ("PYTHONHOME", "PYTHONPATH", "TPU_LIBRARY_PATH", "VIRTUAL_E
 
 def environment(prefix: Path, more: Mapping[str, str]) -> dict[str, str]:
     # The Python of a prefix from release 0.1.0 doesn't correct all of these by itself.
-    variables = host_variables.corrected(os.environ)
+    variables = machine.corrected_variables(os.environ)
     inherited = {name: value for name, value in variables.items() if name not in _OF_ANOTHER_PYTHON}
     return inherited | {"PATH": f"{prefix}/bin{os.pathsep}{os.environ.get('PATH', '')}", **more}
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from tpuenv._internal.model import accelerators
+from tpuenv._internal.model.detection import CHIPS_PER_HOST
 from tpuenv._internal.network.settings import Settings
 from tpuenv._internal.run import gcloud
 from tpuenv._internal.run.gcloud import Kind, Slice
@@ -73,7 +74,7 @@ def likely_kind(accelerator: str) -> Kind:
     """Guesses for a dry run, which asks nobody. The Cloud TPU API has no TPU7x."""
     if accelerators.split(accelerator)[0] != "tpu7x":
         return "tpu-vm"
-    return "group" if accelerators.chips(accelerator) > accelerators.CHIPS_PER_HOST else "instance"
+    return "group" if accelerators.chips(accelerator) > CHIPS_PER_HOST else "instance"
 
 
 def _look(workers: Slice, declared: str | None) -> tuple[Slice, str]:

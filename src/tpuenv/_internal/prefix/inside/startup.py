@@ -7,7 +7,7 @@ import sys
 
 
 def _correct_for_spawn() -> None:
-    """Kaggle and Colab set values that break `xmp.spawn`. tpuenv's `host_variables.py` has the same rules."""
+    """Kaggle and Colab set values that break `xmp.spawn`. tpuenv's `model/machine.py` has the same rules."""
     addresses = os.environ.get("TPU_PROCESS_ADDRESSES")
     # Kaggle describes one process, and torch_xla would give that description to every worker.
     # A worker's own children have real addresses, and keep its number.
