@@ -2,7 +2,7 @@
 
 | folder | holds |
 | --- | --- |
-| `checks/` | the pytest tests: each starts a probe, and has what it measured judged |
+| `checks/` | the pytest tests: each starts a probe, and judges what it measured |
 | `harness/` | the runner, and the child processes that probes run in |
 | `judging/` | the verdicts on measurements, and the causes of failures |
 | `binary/` | what the loader would make of the installed binaries |

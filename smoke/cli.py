@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from .harness import runner
+from .harness import runner, schedule
 from .judging import causes
-from .model import capacity, spec, topology
+from .model import spec, topology
 from .model.machine import Machine, declared_slice
 from .model.report import Mode, Report
 
@@ -62,12 +62,12 @@ def _run(options: argparse.Namespace, machine: Machine) -> Report:
 def _jobs(options: argparse.Namespace, image: spec.Spec) -> int:
     if options.jobs is not None and options.jobs < 1:
         raise spec.UsageError("--jobs must be at least 1.")
-    # The workers of a slice wait for each other by the wall clock, so they keep in step.
-    return 1 if image.peers else options.jobs or capacity.checks_at_once()
+    # The hosts of a slice wait for each other, so all must run the same check at the same time.
+    return 1 if image.peers else options.jobs or schedule.checks_at_once()
 
 
 def _accelerator(options: argparse.Namespace, image: spec.Spec, machine: Machine) -> spec.Accelerator:
-    """The slice that the machine declares stands in for the target's, but not for one that was asked for."""
+    """Prefers the slice that the machine declares to the target's, but not to `--accelerator`."""
     expected, declared = image.accelerator, declared_accelerator(image.known, machine)
     if declared is None or (options.accelerator and declared.name != expected.name):
         return expected

@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ci.fuzz import packing
-from smoke.binary import demangle, elf, ld_cache, numpy_abi
+from smoke.binary import demangle, elf, numpy_abi
+from smoke.binary.loader import read_cache
 from tpuenv._internal import debian
 from tpuenv._internal.archive import entries
 from tpuenv._internal.debian import loader
@@ -44,7 +45,7 @@ def _write_layer(found: Iterable[entries.Entry]) -> None:
 
 def read_elf(data: bytes, scratch: Path) -> None:
     path = _saved(scratch / "libx.so", data)
-    ld_cache.read(path)
+    read_cache(path)
     with suppress(elf.Unreadable):
         library = elf.read(str(path))
         numpy_abi.built_for(library)

@@ -10,7 +10,7 @@ _SPECIAL = {"TV": "vtable for ", "TI": "typeinfo for ", "TS": "typeinfo name for
 
 
 def readable(symbol: str) -> str:
-    """The symbol itself, where it isn't C++ or is beyond this reader."""
+    """Demangles a symbol. One that isn't C++, or is too complex for this reader, is given unchanged."""
     start = _START.match(symbol)
     if not start:
         return symbol

@@ -51,7 +51,7 @@ class Elf:
     versions: frozenset[str]
     #: Pairs of a library and a version that it must define.
     needed_versions: tuple[tuple[str, str], ...]
-    #: Without the weak ones, which may stay unresolved.
+    #: The symbols that it needs from others. Weak ones are left out, as they may stay unresolved.
     undefined: tuple[Symbol, ...]
 
 
@@ -81,7 +81,7 @@ def read(path: str) -> Elf:
 
 
 def exports(path: str, among: Container[bytes]) -> list[Symbol]:
-    """Only the symbols asked for, because one framework exports hundreds of thousands."""
+    """Lists the exports that are in `among`. A framework has too many to keep them all."""
     with mapped(path) as data:
         file = _File(data)
         # Index 1 is the file's own name, and stands for no version.
@@ -174,12 +174,12 @@ class _File:
         return found
 
     def needed_versions(self) -> dict[int, tuple[str, str, bool]]:
-        """By index: the version, its library, and whether it may be missing."""
+        """Maps each index to its version, its library, and whether it may be missing."""
         found, count = {}, 0
         if _VERNEED in self.tags:
             for position, (library, entries) in self._chain(self._table(_VERNEED), "<4xIII"):
                 for _, (flags, index, name) in self._chain(position + entries, "<4xHHII"):
-                    # Chains that overlap would otherwise take the square of the limit.
+                    # Each chain is bounded, but corrupt ones that overlap would take quadratic time.
                     if (count := count + 1) > _MOST_VERSIONS:
                         raise ValueError("the version tables have no end")
                     entry = self.text(name), self.text(library), bool(flags & _VER_FLG_WEAK)
@@ -187,7 +187,7 @@ class _File:
         return found
 
     def _chain(self, position: int, layout: str) -> Iterator[tuple[int, list[int]]]:
-        """Records whose last field is the distance to the next."""
+        """Follows a list of records in which the last field is the distance to the next record."""
         for _ in range(_MOST_VERSIONS):
             *fields, step = struct.unpack_from(layout, self.data, position)
             yield position, fields
@@ -197,7 +197,7 @@ class _File:
         raise ValueError("a version table has no end")
 
     def _symbol_count(self) -> int:
-        """The dynamic section doesn't give it, but either hash table implies it."""
+        """Works the count out from a hash table, since the dynamic section doesn't state it."""
         if _HASH in self.tags:
             return int(struct.unpack_from("<4xI", self.data, self._table(_HASH))[0])
         start = self._table(_GNU_HASH)

@@ -1,13 +1,14 @@
-"""Find what would keep each binary from loading, and say it in a sentence."""
+"""Finds what would keep each binary from loading, and fails a check unless that binary is optional."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from ..model.report import Evidence, NotPassed
 from . import numpy_abi
 from .demangle import readable
 from .elf import Elf, Symbol
@@ -16,6 +17,8 @@ from .symbols import Resolver
 
 _PYTHON = "Python {}.{}".format(*sys.version_info)
 _RUNTIMES = {"GLIBC": "glibc", "GLIBCXX": "libstdc++", "CXXABI": "libstdc++", "GCC": "libgcc"}
+# A certificate carries the evidence, and one wrong pin can leave thousands of symbols unresolved.
+_MOST_FILES, _MOST_NAMES, _MOST_SENTENCES = 100, 10, 3
 
 
 @dataclass(frozen=True)
@@ -128,3 +131,27 @@ def _who_lacks(survey: Survey, subject: Subject, file: Elf, symbol: Symbol) -> s
 def _provider(survey: Survey, library: Elf) -> str:
     owner = survey.owner(library)
     return owner.label if owner else library.path
+
+
+def judge(survey: Survey, faults: Iterable[Fault]) -> Evidence:
+    """Return the evidence, or end the check if a file that is required would not load."""
+    errors, optional = [], []
+    sentences: dict[object, str] = {}
+    for fault in faults:
+        subject = fault.subject
+        entry: Evidence = {"file": subject.path, "lacks": list(fault.lacks[:_MOST_NAMES])}
+        entry["distribution"] = subject.owner.label if subject.owner else None
+        chain = [] if fault.always else survey.required_by(subject)
+        if chain or fault.always:
+            errors.append({**entry, "message": fault.message, "required_by": chain})
+            sentences.setdefault(subject.owner or subject.framework, fault.message)
+        else:
+            optional.append({**entry, "unreadable": subject.unreadable} if subject.unreadable else entry)
+    evidence = {"optional": optional[:_MOST_FILES], "optional_count": len(optional)}
+    if errors:
+        distinct = list(dict.fromkeys(sentences.values()))
+        message = " ".join(distinct[:_MOST_SENTENCES])
+        if len(distinct) > _MOST_SENTENCES:
+            message += f" {len(distinct) - _MOST_SENTENCES} more are in the evidence."
+        raise NotPassed(message, "failed", errors=errors[:_MOST_FILES], **evidence)
+    return evidence

@@ -22,13 +22,13 @@ class Distribution:
 
     @cached_property
     def label(self) -> str:
-        """As people write it: torch_xla's metadata says `torch-xla`."""
+        """Gives the name as people write it, with the version. torch_xla's metadata says `torch-xla`."""
         name = "torch_xla" if self.key == "torch-xla" else self._found.metadata["Name"]
         return f"{name} {self._found.version}"
 
     @cached_property
     def requires(self) -> frozenset[str]:
-        """Extras included: jax long declared jaxlib only in one."""
+        """Lists the dependencies, with those of extras: jax long declared jaxlib only in an extra."""
         names = (re.match(r"[\w.-]+", line) for line in self._found.requires or ())
         return frozenset(normalise(name[0]) for name in names if name)
 
@@ -58,7 +58,7 @@ class Distribution:
 
 
 def find(names: Iterable[str]) -> Iterator[Distribution]:
-    """A distribution that is absent is the import check's business."""
+    """Finds the distributions. A missing one is left out, since its import check reports it."""
     for name in names:
         try:
             yield Distribution(name, metadata.distribution(name))

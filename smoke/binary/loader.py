@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+import struct
 import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import elf, ld_cache
+from . import elf
 from .elf import Elf, Unreadable
+
+_CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_CACHE_HEADER_SIZE = 48
+_CACHE_ENTRY = struct.Struct("<4xII4xQ")
 
 
 @dataclass
@@ -20,7 +25,7 @@ class Load:
 
     #: For each file, the libraries that it asked for and got, by the name that it used.
     links: dict[Elf, dict[str, Elf]] = field(default_factory=dict)
-    #: A file, and a name that it asked for in vain.
+    #: Each file that needs a library which wasn't found, with that library's name.
     missing: list[tuple[Elf, str]] = field(default_factory=list)
     #: The names under which a later request is answered with no search.
     names: dict[str, Elf] = field(default_factory=dict)
@@ -30,7 +35,7 @@ class Loader:
     def __init__(self, executable: str, env: Mapping[str, str], cache: Path) -> None:
         self._files: dict[str, Elf | str] = {}
         self._candidates: dict[str, Elf | None] = {}
-        self._cache = ld_cache.read(cache)
+        self._cache = read_cache(cache)
         # Only the executable's $ORIGIN has its links resolved.
         self.interpreter = elf.read(os.path.realpath(executable))
         folders = re.split("[:;]", env.get("LD_LIBRARY_PATH", ""))
@@ -44,7 +49,7 @@ class Loader:
         self._inherited = _expand(self.interpreter.rpath, self.interpreter.path)
 
     def read(self, path: str) -> Elf:
-        """The same object for every path to a file, since the loader maps a file once."""
+        """Gives the same object for every path to a file, since the loader maps a file once."""
         real = os.path.realpath(path)
         if real not in self._files:
             try:
@@ -76,7 +81,7 @@ class Loader:
         for before in reversed([self.process, *earlier]):
             load.names.update(before.names)
             mapped.update(before.links)
-        # One with no soname is known by the file name that its first user asked for.
+        # A library with no soname is known by the file name that its first user asked for.
         load.names.setdefault(root.soname or os.path.basename(path), root)
         queue = deque([(root, path, self._inherited)])
         while queue:
@@ -121,7 +126,27 @@ def _expand(folders: Iterable[str], path: str) -> tuple[str, ...]:
 
 
 def _default_folders(interpreter: Elf) -> tuple[str, ...]:
-    """They are compiled into the loader, so take those of every common layout, and the loader's own."""
+    """Lists the folders of every common layout, since the real defaults are compiled into the loader."""
     own = os.path.dirname(os.path.realpath(interpreter.loader or "/lib/ld.so"))
     multiarch = sysconfig.get_config_var("MULTIARCH") or f"{os.uname().machine}-linux-gnu"
     return (own, *(f"{top}/{lib}" for lib in (f"lib/{multiarch}", "lib64", "lib") for top in ("", "/usr")))
+
+
+def read_cache(path: Path) -> dict[str, list[str]]:
+    """Gives each library's files in `ld.so.cache`. Like the loader, it ignores a missing or corrupt cache."""
+    found: dict[str, list[str]] = {}
+    try:
+        data = path.read_bytes()
+        # Before glibc 2.32 a table in an older format came first.
+        data = data[data.index(_CACHE_MAGIC) :]
+        (count,) = struct.unpack_from("<I", data, len(_CACHE_MAGIC))
+        entries = _CACHE_ENTRY.iter_unpack(
+            data[_CACHE_HEADER_SIZE : _CACHE_HEADER_SIZE + count * _CACHE_ENTRY.size]
+        )
+        # The baseline build comes first: those for particular processors offer the same symbols.
+        for key, value, _ in sorted(entries, key=lambda entry: entry[2]):
+            name, file = (os.fsdecode(data[start : data.index(0, start)]) for start in (key, value))
+            found.setdefault(name, []).append(file)
+    except (OSError, ValueError, struct.error):
+        return {}
+    return found

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import heapq
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .installed import Distribution
-from .statements import certain_imports
 
-# Loose, since it only chooses the sources that are worth parsing.
+# These patterns can be loose, since they only choose the sources that are worth parsing.
 _IMPORT = re.compile(rb"\n[ \t]*(?:from|import) ((?:[^\n(\\]+|\\\n)*(?:\([^)]*\))?)")
 _IMPORT_CALL = re.compile(rb"import_module\(([^)]*)")
 _WORD = re.compile(r"\w+")
+_CATCH_IMPORTS = {"ImportError", "Exception", "BaseException"}
 
 
 class Reach:
@@ -45,7 +47,7 @@ class Reach:
         return []
 
     def mentions(self, user: Distribution, used: Distribution) -> bool:
-        """Whether one imports the other anywhere, declared or not: torch_xla doesn't declare torch."""
+        """Says whether `user` imports `used` anywhere. Metadata isn't enough: torch_xla omits torch."""
         return any(module.rpartition(".")[2] in self._index(user) for module in used.public)
 
     def _importers(self, module: str, owner: Distribution) -> Iterator[tuple[str, Distribution]]:
@@ -79,3 +81,57 @@ def _source(path: str) -> bytes:
         return Path(path).read_bytes()
     except OSError:
         return b""
+
+
+def certain_imports(source: bytes, package: str) -> set[str]:
+    """Lists what importing a source always imports, with parents. `from a import b` gives `a.b`."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            body = ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    names = [name.split(".") for name in _imports_in(body, package, functions)]
+    return {".".join(parts[:length]) for parts in names for length in range(1, len(parts) + 1)}
+
+
+def _imports_in(body: list[ast.stmt], package: str, functions: dict[str, ast.FunctionDef]) -> Iterator[str]:
+    """Skips imports under `if`, `with`, a loop, or a `try` that catches them, as those are optional."""
+    for node in body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package.split(".")
+            base = above[: max(len(above) - node.level + 1, 0)] if node.level else []
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
+        elif isinstance(node, ast.Try) and not any(map(_catches_import_errors, node.handlers)):
+            yield from _imports_in(node.body, package, functions)
+        elif isinstance(node, (ast.Expr, ast.Assign)) and isinstance(node.value, ast.Call):
+            yield from _imports_of_call(node.value, package, functions)
+        if _may_return(node):
+            return
+
+
+def _imports_of_call(call: ast.Call, package: str, functions: dict[str, ast.FunctionDef]) -> Iterator[str]:
+    name = ast.unparse(call.func)
+    first = call.args[0] if call.args else None
+    if name in ("import_module", "importlib.import_module") and isinstance(first, ast.Constant):
+        # A package that imports itself is swapping in its native namesake, as cv2 does.
+        yield f"{package}.{package}" if first.value == package else str(first.value)
+    elif name in functions and not functions[name].decorator_list:
+        # Following each function once also ends a recursion.
+        yield from _imports_in(functions.pop(name).body, package, functions)
+
+
+def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
+    # A library that fails to load raises ImportError itself, not ModuleNotFoundError.
+    caught = {node.id for node in ast.walk(handler.type or handler) if isinstance(node, ast.Name)}
+    catches = handler.type is None or bool(caught & _CATCH_IMPORTS)
+    return catches and not isinstance(handler.body[-1], ast.Raise)
+
+
+def _may_return(node: ast.AST) -> bool:
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.expr)):
+        return False
+    return isinstance(node, ast.Return) or any(map(_may_return, ast.iter_child_nodes(node)))

@@ -59,7 +59,7 @@ class Survey:
         return self._owners.get(file.path)
 
     def required_by(self, subject: Subject) -> list[str]:
-        """What can't do without the file, outermost first; empty for an optional one."""
+        """Lists the modules whose import needs the file, outermost first. An optional file has none."""
         if subject.framework:
             return [subject.framework]
         return self._reach.chain(subject.module, subject.owner) if subject.module and subject.owner else []
@@ -78,7 +78,7 @@ class Survey:
         return self._families[owner]
 
     def _load(self, path: str, owner: Distribution | None) -> Load:
-        """What no search path finds may be there already, by an earlier import or through ctypes."""
+        """Loads a file. A library on no search path counts if an import or ctypes may have loaded it."""
         earlier: dict[str, Load] = {}
         while True:
             load = self.loader.load(path, earlier.values())

@@ -34,7 +34,7 @@ class Resolver:
                         yield file, symbol
 
     def _not_nearby(self, file: Elf, *libraries: Elf) -> list[Symbol]:
-        """Nearly all are found here, and hundreds of modules may share one large library."""
+        """Lists what a file's direct libraries don't define. It is cached, as many modules share a file."""
         key = (file, *libraries)
         if key not in self._left:
             scope = {*self._survey.loader.process.links, *libraries}

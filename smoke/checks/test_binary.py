@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from ..binary import faults, installed, verdict
+from ..binary import faults, installed
 from ..binary.loader import Loader
 from ..binary.survey import Survey
 from ..binary.symbols import Resolver
@@ -48,7 +48,7 @@ def _passed(trial: Trial, message: str, evidence: Evidence, **counts: int) -> No
 @planned_by(_plan("binary:libraries", _has_binaries))
 def test_needed_libraries_are_found(trial: Trial) -> None:
     survey = _survey(trial.spec)
-    evidence = verdict.judge(survey, faults.libraries(survey))
+    evidence = faults.judge(survey, faults.libraries(survey))
     files = len(survey.subjects)
     _passed(trial, f"All {files} binaries find their libraries", evidence, files=files)
 
@@ -57,7 +57,7 @@ def test_needed_libraries_are_found(trial: Trial) -> None:
 def test_symbols_resolve(trial: Trial) -> None:
     survey = _survey(trial.spec)
     resolver = Resolver(survey)
-    evidence = verdict.judge(survey, faults.symbols(survey, resolver))
+    evidence = faults.judge(survey, faults.symbols(survey, resolver))
     files = sum(not (subject.unreadable or subject.load.missing) for subject in survey.subjects)
     message = f"All {files} binaries that find their libraries find their symbols"
     _passed(trial, message, evidence, files=files, symbols=resolver.count)
@@ -67,6 +67,6 @@ def test_symbols_resolve(trial: Trial) -> None:
 def test_extensions_suit_numpy(trial: Trial) -> None:
     survey = _survey(trial.spec)
     builds = faults.numpy_builds(survey)
-    evidence = verdict.judge(survey, faults.numpy(survey, builds, trial.spec.packages["numpy"]))
+    evidence = faults.judge(survey, faults.numpy(survey, builds, trial.spec.packages["numpy"]))
     message = f"All {len(builds)} binaries that use NumPy's C API were built for NumPy 2"
     _passed(trial, message, evidence, files=len(builds))

@@ -33,7 +33,7 @@ def _read(paths: tuple[str, ...], patterns: tuple[tuple[str, tuple[str, ...]], .
 
 
 def _test_files(spec: Spec) -> list[str]:
-    """A file that the target names must hold tests, unless it is a `conftest.py` that serves the others."""
+    """Lists the files that must hold tests: each named one but `conftest.py`, and those in folders."""
     is_test_file = _sources(spec).is_test_file
     named = [path for path in spec.tests if os.path.basename(path) != "conftest.py"]
     found = [path for path in _every_file(spec) if path in named or is_test_file(path)]

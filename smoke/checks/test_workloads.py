@@ -6,13 +6,12 @@ from collections.abc import Iterator
 
 from ..harness import compiled
 from ..harness.check import Check, Trial, planned_by
-from ..judging import judge, judge_workloads
-from ..judging.workloads import explained
+from ..judging import judge, workloads
 from ..model.report import Evidence
 from ..model.spec import Spec
 from ..tasks import corpus
 
-# No check here waits for another, so that an image that cannot run what it lists fails by that name.
+# These checks need no others, so that a workload which cannot run fails by name and is never just skipped.
 
 
 def bert(spec: Spec) -> Iterator[Check]:
@@ -40,20 +39,20 @@ def steps(spec: Spec) -> Iterator[Check]:
 @planned_by(bert)
 def test_bert_learns_masked_tokens(trial: Trial) -> None:
     task = corpus.make(trial.devices.count)
-    with explained("bert-flax", trial.spec.packages):
+    with workloads.explained("bert-flax", trial.spec.packages):
         found = _measure(trial, "bert_flax.train", bulky=("logits",), task=task)
         judge.devices(found, trial.devices)
-        evidence = judge_workloads.masked_lm(found, task, judge.TOLERANCES[trial.devices.platform])
+        evidence = workloads.masked_lm(found, task, judge.TOLERANCES[trial.devices.platform])
     trial.passed(f"BERT's {_progress(found)}; the first is NumPy's.", **evidence)
 
 
 @planned_by(gemma)
 def test_gemma_trains_under_fsdp(trial: Trial) -> None:
     task = corpus.make(trial.devices.count)
-    with explained("gemma-fsdp", trial.spec.packages):
+    with workloads.explained("gemma-fsdp", trial.spec.packages):
         found = _measure(trial, "gemma_fsdp.train", bulky=("parameters",), task=task)
         judge.devices(found, trial.devices)
-        evidence = judge_workloads.fsdp(found, task, judge.TOLERANCES[trial.devices.platform])
+        evidence = workloads.fsdp(found, task, judge.TOLERANCES[trial.devices.platform])
     trial.passed(f"Gemma's {_progress(found)}, as it does with plain torch.", **evidence)
 
 
@@ -63,10 +62,10 @@ def test_checkpoint_survives_a_round_trip(trial: Trial) -> None:
         trial.spec.accelerator, "jax", "hardware" if trial.on_tpu else "simulated"
     )
     simulate = None if trial.check.framework else expected.count
-    with explained("orbax", trial.spec.packages):
+    with workloads.explained("orbax", trial.spec.packages):
         found = _measure(trial, "checkpoint.round_trip", bulky=("saved", "restored"), simulate=simulate)
         judge.devices(found, expected)
-        evidence = judge_workloads.round_trip(found)
+        evidence = workloads.round_trip(found)
     trial.passed(
         f"{len(found['saved'])} arrays on {_place(found)} came back with their values, dtypes and shardings.",
         **evidence,
@@ -77,7 +76,7 @@ def test_checkpoint_survives_a_round_trip(trial: Trial) -> None:
 def test_workload_compiles(trial: Trial) -> None:
     (workload,) = trial.check.subjects
     probe = f"workloads.{workload.replace('-', '_')}.compile_step"
-    with explained(workload, trial.spec.packages):
+    with workloads.explained(workload, trial.spec.packages):
         compiled.step(trial, probe, task=corpus.make(compiled.devices(trial).count))
 
 

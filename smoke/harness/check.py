@@ -6,8 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pytest
@@ -17,10 +16,10 @@ from ..model.machine import Machine
 from ..model.report import Evidence, Level, Mode, NotPassed, Result
 from ..model.spec import Spec
 from . import environment, probing, process
-from .donors import Donors
+from .forkserver import ForkServers
 
 # jax gives up on its workers by itself, and needs these seconds past the deadline to say so.
-_LAST_WORDS = 20
+_JOIN_GRACE_SECONDS = 20
 _BUSY_PAUSES = (2, 8)
 
 
@@ -43,7 +42,7 @@ class Check:
     shares: str = ""
     #: No other check runs beside this one.
     alone: bool = False
-    #: Off the TPU, it may be a fork of an earlier check's process, just after that imported the framework.
+    #: Off the TPU, the probe may come from a fork server that has already imported the framework.
     forks: bool = False
 
 
@@ -58,15 +57,15 @@ class Busy(NotPassed):
 
 @dataclass(frozen=True)
 class Trial:
-    """One check under way; a test's only argument."""
+    """One check while it runs. It is a test function's only argument."""
 
     check: Check
     spec: Spec
     mode: Mode
     machine: Machine
     result: Result
-    crowd: process.Crowd = field(default_factory=process.Crowd)
-    donors: Donors | None = None
+    state: process.RunState
+    servers: ForkServers
 
     @property
     def on_tpu(self) -> bool:
@@ -84,7 +83,7 @@ class Trial:
     def probe(self, name: str, /, **arguments: Any) -> Evidence:
         """Return what the probe measured, or end the check with the reason that it couldn't."""
         # The driver may take seconds to free the chips after a process has ended, our last probe included.
-        # Workers that have met can't try again one by one.
+        # The workers of a slice can only join together, so one of them can't retry alone.
         pauses = () if self.check.deadline == "join" else _BUSY_PAUSES
         for pause in pauses:
             with contextlib.suppress(Busy):
@@ -93,17 +92,16 @@ class Trial:
         return self._probe_once(name, arguments)
 
     def _probe_once(self, name: str, arguments: dict[str, Any]) -> Evidence:
-        env = self._environment()
-        deadlines = self.spec.deadlines
-        run = partial(probing.run, name, arguments, env, crowd=self.crowd)
-        if self.check.forks and self.check.framework and not self.on_tpu:
-            run = partial(run, donors=self.donors, framework=self.check.framework)
+        env, deadlines = self._environment(), self.spec.deadlines
+        deadline, compile_deadline = deadlines[self.check.deadline], None
         if self.check.deadline in ("step", "compile"):
-            outcome = run(deadlines["step"], deadlines["compile"])
+            deadline, compile_deadline = deadlines["step"], deadlines["compile"]
         elif self.check.deadline == "join":
-            outcome = run(deadlines["join"] + _LAST_WORDS)
-        else:
-            outcome = run(deadlines[self.check.deadline])
+            deadline += _JOIN_GRACE_SECONDS
+        shared = self.check.framework if self.check.forks and not self.on_tpu else None
+        outcome = probing.run(
+            name, arguments, env, deadline, compile_deadline, self.state, self.servers, shared
+        )
         if outcome.notes.get("forked"):
             self.result.evidence["forked"] = True
         failure = outcome.failure()
@@ -121,7 +119,7 @@ class Trial:
         return measured
 
     def passed(self, message: str, **evidence: Any) -> None:
-        """A test that returns without calling this has not passed."""
+        """Records a pass. A test that returns without calling this has failed."""
         self.result.status = "passed"
         self.result.message = message
         self.result.evidence.update(evidence)
@@ -136,7 +134,7 @@ class Trial:
             return environment.simulated(
                 os.environ, self.spec.accelerator, self.devices.local_count if framework else 1
             )
-        # Without these libtpu can only fail, and may first wait minutes for a metadata server.
+        # Without device nodes libtpu can only fail, and may first wait minutes for a metadata server.
         if not self.machine.nodes():
             raise NotPassed(causes.NO_NODES)
         if self.spec.runtimes.get(framework, "") is None and not os.environ.get("TPU_LIBRARY_PATH"):

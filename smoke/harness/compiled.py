@@ -27,13 +27,13 @@ GIB = 2**30
 
 
 def check(name: str, framework: str, needs: tuple[str, ...] = (), subjects: tuple[str, ...] = ()) -> Check:
-    """A check that compiles with the libtpu of `framework`, which is `jax` or `torch_xla`."""
+    """Makes a check that compiles with the libtpu of `framework`, which is `jax` or `torch_xla`."""
     needs = (f"libtpu:{framework}", *needs)
     return Check(name, subjects, needs, deadline="compile", level="compiled", compiler=framework)
 
 
 def devices(trial: Trial) -> judge.Devices:
-    """What the whole slice holds."""
+    """Gives the devices of the whole slice."""
     return judge.expected_devices(trial.spec.accelerator, _framework(trial), "hardware")
 
 

@@ -26,7 +26,7 @@ _SLICE_PREFIXES = ("TPU_", "CLOUD_TPU_", "MEGASCALE_", "PJRT_", "XRT_")
 
 
 def simulated(base: Mapping[str, str], accelerator: Accelerator, devices: int = 1) -> dict[str, str]:
-    """CPU devices only, whatever the machine holds and the caller has set."""
+    """Gives variables for CPU devices only, whatever the machine holds and the caller has set."""
     inherited = {
         name: value
         for name, value in base.items()
@@ -49,7 +49,7 @@ def simulated(base: Mapping[str, str], accelerator: Accelerator, devices: int = 
 
 
 def compiling(base: Mapping[str, str], accelerator: Accelerator, devices: int) -> dict[str, str]:
-    """Simulated devices, and a libtpu that may load but shares nothing with a job on this machine."""
+    """Gives variables for simulated devices, and for a libtpu that shares nothing with a running job."""
     env = simulated(base, accelerator, devices)
     del env["TPU_LOAD_LIBRARY"]
     return {
@@ -57,8 +57,7 @@ def compiling(base: Mapping[str, str], accelerator: Accelerator, devices: int) -
         "TPU_ACCELERATOR_TYPE": accelerator.name,
         # Otherwise libtpu takes /tmp/libtpu_lockfile, which a job holds or will need.
         "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
-        # Logs go to the probe's own folder. In /tmp/tpu_logs, libtpu would repoint a job's links to its
-        # logs.
+        # Logs go to the probe's own folder. In /tmp/tpu_logs, they would replace a running job's links.
         "TPU_LOG_DIR": ".",
         "TMPDIR": ".",
         # libtpu logs an error without it, which would mislead the reader of a real failure.
@@ -71,7 +70,7 @@ def compiling(base: Mapping[str, str], accelerator: Accelerator, devices: int) -
 
 
 def hardware(base: Mapping[str, str]) -> dict[str, str]:
-    """The machine's own topology variables, with both frameworks told to insist on the TPU."""
+    """Keeps the machine's own topology variables, and tells both frameworks to insist on the TPU."""
     inherited = {name: value for name, value in base.items() if name not in _OVERRIDES}
     if base.get("MEGASCALE_NUM_SLICES", "1") != "1":
         # The checks count the devices of one slice, so each of several slices runs them by itself.

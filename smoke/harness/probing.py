@@ -14,7 +14,7 @@ from typing import Any
 
 from ..model.report import Evidence, NotPassed
 from . import environment, process
-from .donors import Donors, Gone
+from .forkserver import ForkServers, NoServer
 
 # The suite's parent folder ends up last on the path: spawned workers need it, and it must shadow nothing.
 _START = (
@@ -32,7 +32,7 @@ class Outcome:
     stack: str
 
     def failure(self) -> NotPassed | None:
-        """Why the probe did not run to a clean end, if it didn't."""
+        """Says why the probe did not run to a clean end, if it didn't."""
         doing = self.notes.get("doing", "starting Python")
         output, status = self.exit.output, self.exit.status
         if self.exit.overran:
@@ -56,14 +56,14 @@ def run(
     arguments: Mapping[str, Any],
     env: Mapping[str, str],
     deadline: float,
-    compile_deadline: float | None = None,
-    crowd: process.Crowd | None = None,
-    donors: Donors | None = None,
-    framework: str = "",
+    compile_deadline: float | None,
+    state: process.RunState,
+    servers: ForkServers,
+    framework: str | None,
 ) -> Outcome:
-    """`compile_deadline` takes over while the probe notes that it is compiling.
+    """Runs a probe. `compile_deadline` takes over while the probe notes that it is compiling.
 
-    The probes that get the same `donors` and `framework` import it once, so they must have the same `env`.
+    Probes that are given the same `framework` share one import of it, so they must have the same `env`.
     """
     with tempfile.TemporaryDirectory(prefix="tpuenv-smoke-") as name, ExitStack() as until_it_ends:
         folder = Path(name)
@@ -73,15 +73,15 @@ def run(
             (folder / "request.json").write_text(json.dumps({"probe": probe, "arguments": arguments, **more}))
 
         def start(output: int) -> process.Child:
-            if not (donors and framework):
+            if not framework:
                 request()
                 return process.Fresh(_command(folder), own_env, folder, output)
-            with suppress(Gone):
-                # The donor's home may have been the first probe's folder, which is no more.
+            with suppress(NoServer):
+                # A user with no home got the first probe's folder as one, and that has been deleted.
                 request(home=own_env["HOME"])
-                return donors.fork(framework, folder, output)
-            descriptor = until_it_ends.enter_context(donors.expecting(framework))
-            request(donate={"framework": framework, "descriptor": descriptor})
+                return servers.fork(framework, folder, output)
+            descriptor = until_it_ends.enter_context(servers.starting(framework))
+            request(forkserver={"framework": framework, "descriptor": descriptor})
             return process.Fresh(_command(folder), own_env, folder, output, [descriptor])
 
         def notes() -> Evidence:
@@ -90,11 +90,11 @@ def run(
 
         last_seen: Evidence = {}
 
-        def lap() -> float | None:
+        def while_compiling() -> float | None:
             last_seen.update(notes())
             return compile_deadline if last_seen.get("compiling") else None
 
-        ended = process.watch(start, deadline, lap if compile_deadline else None, crowd)
+        ended = process.watch(start, deadline, state, while_compiling if compile_deadline else None)
         stack = _read(folder / "stack.txt")[-process.OUTPUT_LIMIT :]
         # A probe that overran may have gone on to its next step before it was stopped.
         found = {**notes(), **last_seen} if ended.overran else notes()

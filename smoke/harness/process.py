@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -31,10 +30,10 @@ class Exit:
 
 
 @dataclass
-class Crowd:
-    """The checks that are under way together."""
+class RunState:
+    """What the threads of one run tell each other."""
 
-    size: int = 1
+    running_checks: int = 1
     is_stopping: bool = False
 
 
@@ -44,7 +43,7 @@ class Child(Protocol):
     pid: int
 
     def has_exited(self) -> bool:
-        """Leaves it unreaped, so that its id cannot pass to a stranger before its group is signalled."""
+        """Leaves the child unreaped, so that no other process gets its id before its group is signalled."""
 
     def reap(self) -> int: ...
 
@@ -83,26 +82,15 @@ class Fresh:
             return -signal.SIGKILL
 
 
-def run(
-    command: Sequence[str],
-    env: Mapping[str, str],
-    folder: Path,
-    deadline: float,
-    lap: Callable[[], float | None] | None = None,
-    crowd: Crowd | None = None,
-) -> Exit:
-    return watch(partial(Fresh, command, env, folder), deadline, lap, crowd)
-
-
 def watch(
     start: Callable[[int], Child],
     deadline: float,
-    lap: Callable[[], float | None] | None = None,
-    crowd: Crowd | None = None,
+    state: RunState,
+    override: Callable[[], float | None] | None = None,
 ) -> Exit:
-    """`start` is given the descriptor for the child's output.
+    """Starts a child with the descriptor for its output, and waits until it ends or is out of time.
 
-    While `lap` gives a number, that is the deadline. The clock starts again at each change.
+    While `override` gives a number, that is the deadline. The clock starts again at each change.
     """
     reading, writing = os.pipe()
     tail = bytearray()
@@ -113,12 +101,12 @@ def watch(
     finally:
         os.close(writing)
     try:
-        overran = not _exits_within(child, deadline, crowd or Crowd(), lap)
+        overran = not _exits_within(child, deadline, state, override)
         if overran:
             os.kill(child.pid, STACK_SIGNAL)
             time.sleep(_STACK_SECONDS)
             _signal_group(child.pid, signal.SIGINT)
-            _exits_within(child, _INTERRUPT_SECONDS, Crowd())
+            _exits_within(child, _INTERRUPT_SECONDS, RunState())
     finally:
         # This also follows a clean exit, since a stray worker would hold the TPU against the next probe.
         _signal_group(child.pid, signal.SIGKILL)
@@ -129,20 +117,20 @@ def watch(
 
 
 def _exits_within(
-    child: Child, seconds: float, crowd: Crowd, lap: Callable[[], float | None] | None = None
+    child: Child, seconds: float, state: RunState, override: Callable[[], float | None] | None = None
 ) -> bool:
-    deadline, last_lap = seconds, None
+    deadline, last_override = seconds, None
     while not child.has_exited():
-        if crowd.is_stopping:
+        if state.is_stopping:
             raise KeyboardInterrupt
-        if lap and (this_lap := lap()) != last_lap:
-            seconds, last_lap = this_lap or deadline, this_lap
+        if override and (current := override()) != last_override:
+            seconds, last_override = current or deadline, current
         if seconds <= 0:
             return False
         before = time.monotonic()
         time.sleep(0.01)
         # A check is charged only for its share of the machine, so that our own load trips no deadline.
-        seconds -= (time.monotonic() - before) / crowd.size
+        seconds -= (time.monotonic() - before) / state.running_checks
     return True
 
 

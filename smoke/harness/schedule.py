@@ -1,16 +1,22 @@
-"""Run checks side by side, each as soon as its needs are met and there is room."""
+"""Runs checks side by side, each as soon as its needs are met and a core is free."""
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from pathlib import Path
 
 from .check import Check
-from .process import Crowd
+from .process import RunState
+
+#: The memory that is set aside for each check.
+CHECK_BYTES = 3 * 2**30
 
 
 def run(
-    checks: Sequence[Check], jobs: int, crowd: Crowd, work: Callable[[Check], None]
+    checks: Sequence[Check], jobs: int, state: RunState, work: Callable[[Check], None]
 ) -> Generator[Check, None, None]:
     """Gives each check as it ends. `checks` lists every check after those that it needs."""
     unfinished, chains = list(checks), _chains(checks)
@@ -22,14 +28,14 @@ def run(
                 for check in sorted(unfinished, key=lambda check: -chains[check.name]):
                     if len(running) < jobs and _may_start(check, unfinished, list(running.values())):
                         running[pool.submit(work, check)] = check
-                crowd.size = len(running)
+                state.running_checks = len(running)
                 for ended in wait(running, return_when=FIRST_COMPLETED).done:
                     ended.result()
                     unfinished.remove(running[ended])
                     yield running.pop(ended)
         finally:
             # After an interruption, the pool would otherwise wait for every probe's deadline.
-            crowd.is_stopping = True
+            state.is_stopping = True
 
 
 def _chains(checks: Sequence[Check]) -> dict[str, int]:
@@ -48,3 +54,27 @@ def _may_start(check: Check, unfinished: list[Check], running: list[Check]) -> b
         return False
     ahead = unfinished[: unfinished.index(check)]
     return not (check.shares and any(other.shares == check.shares for other in ahead))
+
+
+def checks_at_once(root: Path = Path("/")) -> int:
+    """Counts the checks that the cores and the memory of this machine, or container, allow at once."""
+    groups = root / "sys/fs/cgroup"
+    available = re.search(r"MemAvailable: +(\d+) kB", _read(root / "proc/meminfo"))
+    limits = [len(os.sched_getaffinity(0)), int(available[1]) * 1024 // CHECK_BYTES if available else 1]
+    # The first of each pair of files is cgroup v2's, and the second is v1's. No limit is `max` or -1.
+    memory = _read(groups / "memory.max") or _read(groups / "memory/memory.limit_in_bytes")
+    cpu = _read(groups / "cpu.max") or " ".join(
+        _read(groups / f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period")
+    )
+    if memory.isdecimal():
+        limits.append(int(memory) // CHECK_BYTES)
+    if quota := re.fullmatch(r"(\d+) (\d+)", cpu):
+        limits.append(int(quota[1]) // int(quota[2]))
+    return max(1, min(limits))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

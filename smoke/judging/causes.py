@@ -1,4 +1,4 @@
-"""Explain why a probe did not get the TPU. Working runs print these lines too: ask only on failure."""
+"""Explains why a probe did not get the TPU. Good runs log the same lines, so ask only on failure."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ NO_NODES = (
 
 
 def busy(text: str, own_pid: int, holders: Sequence[int]) -> str | None:
-    """A sentence if another process holds the TPU."""
+    """Gives a message if another process holds the TPU."""
     # A process that loads two copies of libtpu is told that it holds the TPU itself: the image's fault.
     named = [pid for pid in _IN_USE.findall(text) if pid != str(own_pid)]
-    # The accel driver refuses a second opener in the words that a container's device policy also uses.
+    # The accel driver refuses a second process with the same error as a container's device policy.
     if not (named or _NODE_BUSY.search(text) or (holders and _NODE_REFUSED.search(text))):
         return None
     pids = sorted({*holders, *(int(pid) for pid in named if pid)})
@@ -40,7 +40,7 @@ def absent_workers(peers: Peers, seconds: float, missing: Sequence[int] = ()) ->
 
 
 def not_joined(failure: NotPassed, peers: Peers, seconds: float) -> NotPassed:
-    """jax aborts when it gives up waiting. Any other reason stays as it is."""
+    """Reports jax's timeout as missing workers, and leaves any other failure as it is."""
     said = f"{failure}\n{failure.evidence.get('output', '')}"
     if failure.status != "hung" and not _TIMED_OUT.search(said):
         return failure
@@ -50,7 +50,7 @@ def not_joined(failure: NotPassed, peers: Peers, seconds: float) -> NotPassed:
 
 
 def never_started(failure: NotPassed, peers: Peers | None, seconds: float) -> NotPassed:
-    """libtpu waits silently for every host of its slice, also where no variable speaks of one."""
+    """Explains a hang at start-up. libtpu waits silently for every host, even of an undeclared slice."""
     if peers:
         found = absent_workers(peers, seconds)
         found.evidence.update(failure.evidence)
@@ -60,7 +60,7 @@ def never_started(failure: NotPassed, peers: Peers | None, seconds: float) -> No
 
 
 def misconfigured(text: str, env: Mapping[str, str]) -> str | None:
-    """A sentence if the machine's set-up, and not the image, explains the failure."""
+    """Gives a message if the machine's set-up, and not the image, explains the failure."""
     if (addresses := env.get("TPU_PROCESS_ADDRESSES")) and _TOO_FEW_ADDRESSES.search(text):
         return (
             f"TPU_PROCESS_ADDRESSES={addresses[:100]} has no address for each of xmp.spawn's workers; "

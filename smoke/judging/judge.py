@@ -9,7 +9,7 @@ from ..model.spec import Accelerator
 from ..tasks.problem import Problem
 
 # float32 on a CPU errs by about 1e-6 here and bfloat16 by over 2e-3. A TPU's tanh is approximate, so it
-# gets more room, but not enough to hide bfloat16.
+# gets a wider tolerance, but not enough to hide bfloat16.
 TOLERANCES = {"cpu": 1e-4, "tpu": 1e-3}
 _SAME_KIND = {"TPU v5e": "TPU v5 lite", "TPU v5p": "TPU v5", "TPU v6e": "TPU v6 lite"}
 
@@ -63,7 +63,7 @@ def kinds(found: Evidence, expected: Devices) -> None:
 
 
 def chips(found: list[str], accelerator: Accelerator) -> None:
-    """torch_xla cannot always name a device's kind, but the PCI bus can."""
+    """Checks the chips' PCI ids, because torch_xla cannot always name a device's kind."""
     for chip in found:
         if chip != accelerator.pci_device_id:
             raise NotPassed(
@@ -82,7 +82,7 @@ def sharding(found: Evidence, rows: int) -> None:
 
 
 def collective(found: Evidence) -> None:
-    """Device i of n held i, counting from 1."""
+    """Checks the sum over all devices, of which the first held 1, the second 2, and so on."""
     sharding(found, rows=found["count"])
     total = found["count"] * (found["count"] + 1) // 2
     if found["sum"] != total:
@@ -115,7 +115,7 @@ def training(found: Evidence, problem: Problem, tolerance: float) -> Evidence:
 
 
 def workers(found: list[Evidence], expected: Devices) -> None:
-    """Each worker summed 0, 1, ..., its ordinal + 1 on its own device."""
+    """Checks the workers of `xmp.spawn`. Each summed the numbers up to its ordinal + 1."""
     if not found or (expected.confirmed and len(found) != expected.local_count):
         raise NotPassed(f"xmp.spawn ran {len(found)} workers, not {expected.local_count}.")
     ordinals = sorted(worker["ordinal"] for worker in found)

@@ -15,7 +15,7 @@ _UNKNOWN_TOPOLOGY = re.compile(r"INVALID_ARGUMENT|NOT_FOUND|UNIMPLEMENTED|Unsupp
 
 
 def client(spec: Spec, framework: str) -> str:
-    """The distribution that talks to libtpu, with its version."""
+    """Names the distribution that talks to libtpu, with its version."""
     name = "jaxlib" if framework == "jax" else framework
     return f"{name} {spec.packages.get(name.replace('_', '-'), '')}".strip()
 
@@ -25,7 +25,7 @@ def release(spec: Spec, framework: str) -> str:
 
 
 def wrong_file(path: str | None, spec: Spec, framework: str) -> str | None:
-    """A sentence if the framework would not load the libtpu that the spec names."""
+    """Gives a message if the framework would not load the libtpu that the spec names."""
     own = spec.runtimes[framework] or ""
     if path and os.path.realpath(path) == os.path.realpath(own):
         return None
@@ -35,7 +35,7 @@ def wrong_file(path: str | None, spec: Spec, framework: str) -> str | None:
 
 
 def explain(failure: NotPassed, notes: Evidence, spec: Spec, framework: str) -> NotPassed:
-    """The same failure, with the libtpu that was at work in its message and evidence."""
+    """Adds the libtpu that was loaded to a failure's message and evidence."""
     if "libtpu" not in notes:
         return failure
     message = wrong_file(notes["libtpu"]["path"], spec, framework)

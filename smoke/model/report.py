@@ -32,9 +32,6 @@ class Result:
     message: str = "The run ended before this check."
     evidence: Evidence = field(default_factory=dict)
 
-    def line(self, width: int = 0) -> str:
-        return f"{self.name:<{width}}  {self.status:<7}  {self.level:<9}  {self.duration:5.1f} s"
-
 
 @dataclass
 class Report:
@@ -56,7 +53,7 @@ class Report:
 
     def as_text(self) -> str:
         width = max((len(check.name) for check in self.checks), default=0)
-        lines = [check.line(width) for check in self.checks]
+        lines = [f"{c.name:<{width}}  {c.status:<7}  {c.level:<9}  {c.duration:5.1f} s" for c in self.checks]
         for check in self.checks:
             if check.status != "passed":
                 lines += ["", f"{check.name}: {check.message}", *_details(check.evidence)]

@@ -119,7 +119,7 @@ def parse(data: object, accelerator: str | None = None) -> Spec:
         known=tuple(accelerator_from(*item) for item in rows.items()),
         releases={key: _release(entry) for key, entry in runtimes.items()},
     )
-    # The variant without libtpu has the whole image's spec, and lacks the file that libtpu's layer brings.
+    # The variant without libtpu has the whole image's spec, but not the marker file of libtpu's layer.
     mark = _field(data, "libtpu_mark", str, "")
     return _without_libtpu(whole) if mark and not Path(mark).exists() else whole
 

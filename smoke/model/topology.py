@@ -1,4 +1,4 @@
-"""An accelerator in the words that libtpu's `PJRT_TopologyDescription_Create` takes."""
+"""Describes an accelerator in the terms that libtpu's `PJRT_TopologyDescription_Create` takes."""
 
 from __future__ import annotations
 

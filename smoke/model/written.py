@@ -1,4 +1,4 @@
-"""The tests that a user wrote, as their source shows them. pytest passes over many without a word."""
+"""Finds a user's tests by reading their source, since pytest silently leaves many of them out."""
 
 from __future__ import annotations
 
@@ -65,14 +65,18 @@ class Sources:
 
     def _of_class(self, node: ast.ClassDef, path: str, elsewhere: set[str]) -> Iterator[Written]:
         # Another file's tests may inherit these, and then they run there.
-        if node.name in elsewhere and any(self._heirs(node, other) for other in self._trees if other != path):
+        if node.name in elsewhere and any(
+            self._subclasses(node, other) for other in self._trees if other != path
+        ):
             return
         names = [node.name, *(ast.unparse(base).rpartition(".")[2] for base in node.bases)]
         is_of_tests = any(map(_TEST_CLASS.fullmatch, names)) or _matches(node.name, self._classes)
         # A model may have a method like `test_step`, and some code then uses its class.
         if not is_of_tests and (node.name in elsewhere or node.name in self._mentions[path]):
             return
-        overridden = {inner.name for heir in self._heirs(node, path) for inner in _definitions(heir)}
+        overridden = {
+            inner.name for subclass in self._subclasses(node, path) for inner in _definitions(subclass)
+        }
         for inner in _definitions(node):
             if isinstance(inner, ast.ClassDef):
                 for test in self._of_class(inner, path, elsewhere):
@@ -80,7 +84,7 @@ class Sources:
             elif inner.name not in overridden:
                 yield from self._of_function(inner, f"{node.name}::{inner.name}")
 
-    def _heirs(self, parent: ast.ClassDef, path: str) -> list[ast.ClassDef]:
+    def _subclasses(self, parent: ast.ClassDef, path: str) -> list[ast.ClassDef]:
         tree = self._trees[path]
         classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)] if tree else []
         return [node for node in classes if any(parent.name in _mentioned(base) for base in node.bases)]
@@ -92,7 +96,7 @@ class Sources:
         if any(map(_NO_TEST.match, decorators)):
             return
         yield Written(name, min(one.lineno for one in (node, *node.decorator_list)))
-        # A test that is indented by mistake lies inside the one before it, and nothing calls it.
+        # A test that was indented by mistake is nested in the one before it, where nothing calls it.
         used = set(_mentioned(node))
         for inner in _definitions(node):
             if isinstance(inner, _FUNCTIONS) and inner.name not in used and _has_only_marks(inner):
@@ -100,7 +104,7 @@ class Sources:
 
 
 def _has_only_marks(node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
-    """Any other decorator may hand the function to someone who calls it."""
+    """Says whether all decorators are pytest marks. Any other one may arrange for a call."""
     return all("mark." in ast.unparse(one) for one in node.decorator_list)
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import donor
+from . import forkserver
 
 _notes: dict[str, Any] = {}
 _folder = Path()
@@ -62,10 +62,10 @@ def _enter(folder: str) -> dict[str, Any]:
 
 
 def _share_import(request: dict[str, Any]) -> dict[str, Any]:
-    """Give the request to carry out: this one, or in a process that was forked later, that one's own."""
-    load(f"{__name__}.on_{request['donate']['framework']}")
+    """Starts a fork server. Gives this request back, and in each later fork that fork's own request."""
+    load(f"{__name__}.on_{request['forkserver']['framework']}")
     gc.freeze()
-    folder = donor.leave(request["donate"]["descriptor"])
+    folder = forkserver.start(request["forkserver"]["descriptor"])
     if folder is None:
         return request
     os.chdir(folder)
@@ -80,7 +80,7 @@ def main(folder: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     request = _enter(folder)
     try:
-        if "donate" in request:
+        if "forkserver" in request:
             request = _share_import(request)
         module, function = request["probe"].rsplit(".", 1)
         probe = getattr(load(f"{__name__}.{module}"), function)

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..model.topology import Target
 from . import compiling, note
@@ -61,8 +60,7 @@ def train(problem: dict[str, Any]) -> dict[str, Any]:
 
 def compile_step(target: Target, problem: dict[str, Any]) -> dict[str, Any]:
     tpu = compiling.Jax(target)
-    mesh = Mesh(np.array(tpu.devices), ("data",))
-    copied, split = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))
+    copied, split = layout(over=tpu.devices), layout("data", over=tpu.devices)
 
     def shape_of(values: Any, sharding: Any = copied) -> Any:
         return jax.ShapeDtypeStruct(np.shape(values), np.float32, sharding=sharding)

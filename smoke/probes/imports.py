@@ -1,4 +1,4 @@
-"""Import things."""
+"""Imports a distribution's modules, or several frameworks in a given order."""
 
 from __future__ import annotations
 

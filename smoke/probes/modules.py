@@ -10,17 +10,17 @@ from importlib import metadata
 
 from ..model.spec import normalise
 
-# Private, or shipped by accident; importing one may do anything.
+# These modules are private or shipped by accident, and importing one may do anything.
 _STRAYS = re.compile(
     r"_.*|test_.*|.*_test|.*__mypyc|(benchmark|doc|example|script|test|tool)s?|conftest|setup"
 )
 
 
 def public_modules(distribution: metadata.Distribution) -> list[str]:
-    """The module that bears the distribution's name or, without one, all that look public.
+    """Gives the module that has the distribution's name or, without one, all that look public.
 
-    What lies beside a namesake need not import: flax ships the unbuilt sources of an extension, and
-    torch_xla ships torchax without depending on jax.
+    The other modules need not import: flax ships the unbuilt sources of an extension, and torch_xla ships
+    torchax without depending on jax.
     """
     found = _installed(distribution)
     own = normalise(distribution.metadata["Name"])
@@ -28,7 +28,7 @@ def public_modules(distribution: metadata.Distribution) -> list[str]:
 
 
 def own_modules(distribution: metadata.Distribution) -> list[str]:
-    """Every public module of the project's own wheel or, without one, every other."""
+    """Gives the public modules of the project's own wheel, or its private ones if it has no others."""
     files = files_of(distribution)
     return from_files(files) or from_files(files, str.isidentifier)
 
@@ -44,7 +44,7 @@ def files_of(distribution: metadata.Distribution) -> dict[str, str]:
 def _installed(distribution: metadata.Distribution) -> list[str]:
     if files := files_of(distribution):
         return from_files(files)
-    # Only a fallback: it stops at a namespace package, and often names folders that were never installed.
+    # This list is a last resort: it stops at a namespace package, and may name what was never installed.
     listed = (distribution.read_text("top_level.txt") or "").split()
     return sorted({name for name in listed if _is_public(name)})
 

@@ -23,9 +23,9 @@ def devices() -> dict[str, Any]:
     }
 
 
-def layout(*axes: str) -> Any:
-    """`layout("data")` splits rows over all devices; `layout()` gives each a copy."""
-    return NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec(*axes))
+def layout(*axes: str | None, over: Any = None) -> Any:
+    """`layout("data")` splits rows over the devices, and `layout()` copies. `over` replaces jax's own."""
+    return NamedSharding(Mesh(np.array(over or jax.devices()), ("data",)), PartitionSpec(*axes))
 
 
 def place(values: Any, sharding: Any) -> Any:

@@ -28,7 +28,7 @@ class _Tally:
         self.waiting: list[str] = []
         self.interruption = ""
         self.collected: list[pytest.Item] = []
-        self.heirs: list[type] = []
+        self.inheritors: list[type] = []
         self.passed_over: list[str] = []
 
     @pytest.hookimpl(tryfirst=True)
@@ -37,7 +37,7 @@ class _Tally:
         if isinstance(obj, type) and name.startswith("Test") and obj.__module__ == collector.module.__name__:
             tests = {one for one in dir(obj) if one.startswith("test")}
             if tests and tests.isdisjoint(vars(obj)) and not type.__subclasses__(obj):
-                self.heirs.append(obj)
+                self.inheritors.append(obj)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.collected.append(item)
@@ -47,7 +47,9 @@ class _Tally:
         kept = set(map(id, session.items))
         self.passed_over = [f"{item.nodeid} (deselected)" for item in self.collected if id(item) not in kept]
         classes = {getattr(item, "cls", None) for item in self.collected}
-        self.passed_over += [f"those of {heir.__name__}" for heir in self.heirs if heir not in classes]
+        self.passed_over += [
+            f"those of {subclass.__name__}" for subclass in self.inheritors if subclass not in classes
+        ]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         if not report.passed or report.when == "call":
@@ -96,7 +98,7 @@ class _Watch:
         line = self._line(frame.f_code) if event == "call" else None
         if line in self.unseen and self.unseen[line].rpartition("::")[2] == frame.f_code.co_name:
             del self.unseen[line]
-            # Watching slows a test, so it goes on only while this one may call a test that no item is for.
+            # Profiling slows a test. It stays on only to see a call of a test that pytest didn't collect.
             if self.unseen.keys() <= self._of_items:
                 sys.setprofile(None)
 

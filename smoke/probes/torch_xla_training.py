@@ -25,6 +25,11 @@ def use_highest_precision() -> None:
         torch_xla._XLAC._xla_set_use_full_mat_mul_precision(True)
 
 
+def on_host() -> list[str]:
+    """Lists the operations that torch_xla could not lower, and silently ran on the host."""
+    return sorted(name for name in metrics.counter_names() if name.startswith("aten::"))
+
+
 def make_model(start: dict[str, Any]) -> Any:
     inputs, hidden, outputs = len(start["w1"]), len(start["b1"]), len(start["b2"])
     model = torch.nn.Sequential(
@@ -60,9 +65,7 @@ def train(problem: dict[str, Any]) -> dict[str, Any]:
         first = first or {
             name: model.get_parameter(own).grad.cpu().t().tolist() for name, own in _NAMES.items()
         }
-    # torch_xla runs what it cannot lower on the host, silently, and counts it under `aten::`.
-    on_host = sorted(name for name in metrics.counter_names() if name.startswith("aten::"))
-    return {**found, "shard_rows": rows, "losses": losses, "gradients": first, "host_operations": on_host}
+    return {**found, "shard_rows": rows, "losses": losses, "gradients": first, "host_operations": on_host()}
 
 
 def compile_step(target: Target, problem: dict[str, Any]) -> dict[str, Any]:

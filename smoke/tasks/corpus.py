@@ -20,9 +20,9 @@ class Corpus(TypedDict):
     steps: int
 
 
-def make(devices: int, seed: int = 0) -> Corpus:
+def make(devices: int) -> Corpus:
     """Every row differs, so a loss that misses one device's share is visibly wrong."""
-    generator = random.Random(seed)
+    generator = random.Random(0)
     corpus = Corpus(tokens=[], masked=[], inputs=[], vocabulary=VOCABULARY, steps=4)
     for _ in range(devices * ROWS_PER_DEVICE):
         tokens = generator.choices(range(MASK + 1, VOCABULARY), k=LENGTH)

@@ -13,10 +13,10 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from smoke.binary import elf, faults, installed, ld_cache, numpy_abi, verdict
+from smoke.binary import elf, faults, installed, numpy_abi
 from smoke.binary.demangle import readable
-from smoke.binary.loader import Loader
-from smoke.binary.statements import certain_imports
+from smoke.binary.loader import Loader, read_cache
+from smoke.binary.reach import certain_imports
 from smoke.binary.survey import Survey
 from smoke.binary.symbols import Resolver
 from smoke.model.report import NotPassed
@@ -133,7 +133,7 @@ class World:
         found = [*faults.libraries(survey), *faults.symbols(survey, Resolver(survey))]
         found += faults.numpy(survey, faults.numpy_builds(survey), "2.1.0")
         try:
-            return [Path(entry["file"]).name for entry in verdict.judge(survey, found)["optional"]]
+            return [Path(entry["file"]).name for entry in faults.judge(survey, found)["optional"]]
         except NotPassed as failure:
             return str(failure)
 
@@ -231,8 +231,8 @@ def test_demangling(symbol, expected):
 def test_the_cache_is_read_in_both_layouts_and_ignored_when_corrupt(world):
     entries = [("liba.so.1", "/a"), ("liba.so.1", "/b")]
     for before in (b"", b"ld.so-1.7.0" + bytes(5)):
-        assert ld_cache.read(Path(world.write("c", cache_of(entries, before)))) == {"liba.so.1": ["/a", "/b"]}
-    assert ld_cache.read(Path(world.write("c", cache_of(entries)[:60]))) == {}
+        assert read_cache(Path(world.write("c", cache_of(entries, before)))) == {"liba.so.1": ["/a", "/b"]}
+    assert read_cache(Path(world.write("c", cache_of(entries)[:60]))) == {}
 
 
 @pytest.mark.parametrize(

@@ -115,3 +115,16 @@ def test_bad_usage(tmp_path, spec_data, capsys, flags, words):
     (tmp_path / "image.json").write_text(json.dumps(spec_data))
     assert cli.main(["--json", "--spec", str(tmp_path / "image.json"), *flags]) == 2
     assert words in json.loads(capsys.readouterr().out)["error"]
+
+
+@pytest.mark.parametrize(
+    ("plan", "cause"), [("[Check('trust-store')]", "named trust-store"), ("1 / 0", "ZeroDivisionError")]
+)
+def test_a_faulty_plan_fails_the_suite(image, plan, cause):
+    (copy_suite(image) / "checks/test_new.py").write_text(
+        f"from ..harness.check import Check, planned_by\n@planned_by(lambda spec: {plan})\n"
+        "def test_new(trial): trial.passed('It ran.')\n"
+    )
+    run = image.run()
+    assert (run.code, run.statuses) == (1, {"suite": "failed"})
+    assert cause in run.checks["suite"]["evidence"]["traceback"]

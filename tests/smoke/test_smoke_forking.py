@@ -84,7 +84,7 @@ def test_a_user_with_no_home_gets_one_in_a_fork(image):
     assert imports(image, fault, HOME="/nowhere")[0].code == 0
 
 
-def test_without_its_donor_a_check_imports_for_itself(image):
+def test_without_its_fork_server_a_check_imports_for_itself(image):
     run, count = imports(image, "os.register_at_fork(after_in_child=lambda: os._exit(0))")
     assert (run.code, count) == (0, 2)
 

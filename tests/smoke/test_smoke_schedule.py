@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from functools import partial
 from itertools import combinations
 
 import pytest
@@ -12,7 +13,6 @@ from hypothesis import strategies as st
 
 from smoke.harness import process, schedule
 from smoke.harness.check import Check
-from smoke.model import capacity
 
 # This module imports only once its partner's import has started.
 MEETS = """import os, time
@@ -67,7 +67,7 @@ def test_every_check_runs_once_and_overlaps_only_where_it_may(checks, jobs):
         time.sleep(0.001)
         events.append(check)
 
-    assert sorted(schedule.run(checks, jobs, process.Crowd(), work), key=checks.index) == checks
+    assert sorted(schedule.run(checks, jobs, process.RunState(), work), key=checks.index) == checks
     times = {check: [i for i, event in enumerate(events) if event == check] for check in checks}
     assert all(sum(start <= i <= end for start, end in times.values()) <= jobs for i in range(len(events)))
     for earlier, later in combinations(checks, 2):
@@ -80,25 +80,26 @@ def test_every_check_runs_once_and_overlaps_only_where_it_may(checks, jobs):
 
 def test_the_longest_chain_starts_first():
     checks = [Check("short"), Check("long"), Check("its end", needs=("long",))]
-    assert next(schedule.run(checks, 1, process.Crowd(), lambda check: None)).name == "long"
+    assert next(schedule.run(checks, 1, process.RunState(), lambda check: None)).name == "long"
 
 
-def test_the_crowd_is_the_checks_that_run():
-    crowd, together, sizes = process.Crowd(), threading.Barrier(3, timeout=30), []
+def test_the_state_counts_the_checks_that_run():
+    state, together, sizes = process.RunState(), threading.Barrier(3, timeout=30), []
 
     def work(check):
         time.sleep(0.2)
-        sizes.append(crowd.size)
+        sizes.append(state.running_checks)
         together.wait()
 
-    list(schedule.run([Check("a"), Check("b"), Check("c")], 8, crowd, work))
+    list(schedule.run([Check("a"), Check("b"), Check("c")], 8, state, work))
     assert sizes == [3, 3, 3]
 
 
 @pytest.mark.parametrize(("size", "overran"), [(1, True), (300, False)])
 def test_a_deadline_counts_only_the_checks_own_share_of_the_machine(tmp_path, size, overran):
     command = [sys.executable, "-c", "import time; time.sleep(1)"]
-    assert process.run(command, os.environ, tmp_path, 0.1, crowd=process.Crowd(size)).overran is overran
+    start = partial(process.Fresh, command, os.environ, tmp_path)
+    assert process.watch(start, 0.1, process.RunState(size)).overran is overran
 
 
 @pytest.mark.parametrize(
@@ -119,4 +120,4 @@ def test_cores_and_memory_bound_the_checks_at_once(host, monkeypatch, gib, group
     host.write("proc/meminfo", f"MemTotal: 1 kB\nMemAvailable:   {gib * 2**20} kB\n")
     for name, value in groups.items():
         host.write(f"sys/fs/cgroup/{name}", f"{value}\n")
-    assert capacity.checks_at_once(host.root) == expected
+    assert schedule.checks_at_once(host.root) == expected

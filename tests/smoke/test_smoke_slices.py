@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ci.services import free_port
-from smoke.harness import roll_call
+from smoke.harness import rendezvous
 from smoke.model.report import NotPassed
 
 
@@ -16,13 +16,15 @@ from smoke.model.report import NotPassed
 def test_all_who_came_learn_who_is_missing(came, missing):
     address = f"127.0.0.1:{free_port()}"
     with ThreadPoolExecutor(4) as pool:
-        answers = pool.map(lambda worker: roll_call.missing(address, 4, worker, 1.5 if missing else 30), came)
+        answers = pool.map(
+            lambda worker: rendezvous.missing(address, 4, worker, 1.5 if missing else 30), came
+        )
         assert list(answers) == [missing] * len(came)
 
 
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(NotPassed, match="can't listen"):
-        roll_call.missing(f"127.0.0.1:{taken.getsockname()[1]}", 2, 0, 1)
+        rendezvous.missing(f"127.0.0.1:{taken.getsockname()[1]}", 2, 0, 1)
 
 
 @pytest.mark.parametrize(

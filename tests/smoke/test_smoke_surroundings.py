@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -155,15 +156,19 @@ def test_modules_without_a_record(tmp_path):
     assert modules.public_modules(metadata.PathDistribution(tmp_path)) == ["yaml"]
 
 
+def run_child(command, folder, deadline):
+    return process.watch(partial(process.Fresh, command, os.environ, folder), deadline, process.RunState())
+
+
 def test_output_is_bounded_and_keeps_its_end(tmp_path):
-    ended = process.run([sys.executable, "-c", "print('x' * 10**7, 'end')"], os.environ, tmp_path, 30)
+    ended = run_child([sys.executable, "-c", "print('x' * 10**7, 'end')"], tmp_path, 30)
     assert (len(ended.output), ended.output[-4:]) == (process.OUTPUT_LIMIT, "end\n")
 
 
 def test_child_that_ignores_signals_is_killed_with_its_descendants(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "_INTERRUPT_SECONDS", 0.2)
     script = "trap '' INT USR1; sleep 60 & echo $!; wait"
-    ended = process.run(["sh", "-c", script], os.environ, tmp_path, 0.3)
+    ended = run_child(["sh", "-c", script], tmp_path, 0.3)
     assert (ended.overran, ended.status) == (True, -signal.SIGKILL)
     # A zombie awaiting its reaper has an empty command line.
     cmdline = Path("/proc", ended.output.strip(), "cmdline")

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from smoke.judging import judge_workloads, workloads
+from smoke.judging import workloads
 from smoke.model.report import NotPassed
 from smoke.tasks import corpus
 
@@ -43,10 +43,10 @@ def test_inputs_hide_exactly_the_masked_tokens():
 
 
 def test_right_measurements_pass():
-    assert judge_workloads.masked_lm(bert(), TASK, 1e-4)["relative_error"] < 1e-12
-    assert judge_workloads.round_trip(checkpoint()) == {"arrays": {"w": "bfloat16[8]"}}
+    assert workloads.masked_lm(bert(), TASK, 1e-4)["relative_error"] < 1e-12
+    assert workloads.round_trip(checkpoint()) == {"arrays": {"w": "bfloat16[8]"}}
     for found in gemma(), gemma(shards=[[16, 128]] * 4), gemma(shape=[6], shards=[[2]] * 4):
-        assert judge_workloads.fsdp(found, TASK, 1e-4)["sharded_parameters"] == 1
+        assert workloads.fsdp(found, TASK, 1e-4)["sharded_parameters"] == 1
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_right_measurements_pass():
 )
 def test_wrong_bert(changes, message):
     with pytest.raises(NotPassed, match=message):
-        judge_workloads.masked_lm(bert(**changes), TASK, 1e-4)
+        workloads.masked_lm(bert(**changes), TASK, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_wrong_bert(changes, message):
 )
 def test_wrong_gemma(changes, message):
     with pytest.raises(NotPassed, match=message):
-        judge_workloads.fsdp(gemma(**changes), TASK, 1e-4)
+        workloads.fsdp(gemma(**changes), TASK, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_wrong_gemma(changes, message):
 )
 def test_wrong_checkpoint(found, message):
     with pytest.raises(NotPassed, match=message):
-        judge_workloads.round_trip(found)
+        workloads.round_trip(found)
 
 
 def explain(failure, torch_xla="2.9.0", transformers="5.15.0"):

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from transformers import BertConfig, FlaxBertForMaskedLM
 
 from ...model.topology import Target
@@ -80,8 +79,7 @@ def train(task: dict[str, Any]) -> dict[str, Any]:
 
 def compile_step(target: Target, task: dict[str, Any]) -> dict[str, Any]:
     tpu = compiling.Jax(target)
-    mesh = Mesh(np.array(tpu.devices), ("data",))
-    whole, rows = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))
+    whole, rows = layout(over=tpu.devices), layout("data", over=tpu.devices)
 
     def shapes(tree: Any, sharding: Any) -> Any:
         return jax.tree_util.tree_map(

@@ -11,20 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .. import note
-from ..on_jax import devices
+from ..on_jax import devices, layout
 
 
 def make_state(count: int) -> dict[str, Any]:
-    """Mixed precision, split by rows, split by columns and replicated: what a restore could confuse."""
+    """Makes arrays that a restore could confuse: of mixed dtypes, split by rows or columns, or copied."""
     generator = np.random.default_rng(0)
-    mesh = Mesh(np.array(jax.devices()), ("data",))
 
     def leaf(shape: tuple[int, ...], dtype: Any, *axes: str | None) -> Any:
         array = np.asarray(generator.uniform(1, 1000, shape)).astype(dtype)
-        return jax.device_put(array, NamedSharding(mesh, PartitionSpec(*axes)))
+        return jax.device_put(array, layout(*axes))
 
     def weights(dtype: Any) -> dict[str, Any]:
         return {

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch_xla.core.xla_model as xm
-import torch_xla.debug.metrics as metrics
 import torch_xla.runtime as xr
 from torch_xla.distributed.spmd import Mesh, XLAShardedTensor, mark_sharding, set_global_mesh
 from torch_xla.experimental.spmd_fully_sharded_data_parallel import SpmdFullyShardedDataParallel
@@ -17,7 +16,7 @@ from transformers import GemmaConfig, GemmaForCausalLM
 from ...model.topology import Target
 from .. import compiling, note
 from ..on_torch_xla import devices
-from ..torch_xla_training import use_highest_precision
+from ..torch_xla_training import on_host, use_highest_precision
 
 _RATE = 0.05
 
@@ -97,7 +96,7 @@ def train(task: dict[str, Any]) -> dict[str, Any]:
         loss = step(model, tokens)
         xm.mark_step()
         losses.append(loss.cpu().item())
-    on_host = sorted(name for name in metrics.counter_names() if name.startswith("aten::"))
+    host_operations = on_host()
 
     # The shards are read after the updates, since a step may hand back whole what it was given in shards.
     note(doing="reading the parameters' shards")
@@ -111,7 +110,7 @@ def train(task: dict[str, Any]) -> dict[str, Any]:
         "losses": losses,
         "reference_losses": reference,
         "parameters": parameters,
-        "host_operations": on_host,
+        "host_operations": host_operations,
     }
 
 

@@ -1,7 +1,7 @@
-"""Leave a process behind that has imported a framework, and that forks later probes.
+"""The fork server: a process that has imported a framework, and forks the later probes that need it.
 
-The harness's side is `harness.donors`. For each probe it sends the probe's folder, with two descriptors: the
-pipe for its output, and a socket on which it learns first the probe's process id and then its exit status.
+Its client is `harness.forkserver`. For each probe, the client sends a folder and two descriptors: the pipe
+for the output, and a socket on which it learns first the probe's process id and then its exit status.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ import socket
 _LONGEST_PATH = 4096
 
 
-def leave(descriptor: int) -> str | None:
-    """Returns None to its caller. It returns again in each probe that is forked, with that probe's folder."""
+def start(descriptor: int) -> str | None:
+    """Returns None to its caller, and returns again in each forked probe, with that probe's folder."""
     with socket.socket(fileno=descriptor) as requests:
         if os.fork():
             return None
-        # The first probe's process group is killed when it ends, and its output is read to the end.
+        # The server must outlive the first probe's process group, and must not hold its output open.
         os.setsid()
         _send_output_to(os.open(os.devnull, os.O_WRONLY))
         handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -36,21 +36,21 @@ def leave(descriptor: int) -> str | None:
 
 
 def _fork_probe(output: int, descriptor: int) -> None:
-    """Returns only in the probe. Its parent stays to learn the exit status, which the harness can't."""
-    with socket.socket(fileno=descriptor) as line:
+    """Returns only in the probe. Its parent stays to report the exit status, as only a parent can."""
+    with socket.socket(fileno=descriptor) as client:
         probe = os.fork()
         if not probe:
             os.setsid()
             _send_output_to(output)
-            line.send(b"%d" % os.getpid())
+            client.send(b"%d" % os.getpid())
             return
         try:
             os.close(output)
             # The probe stays unreaped, and so keeps its id, until the harness has signalled its group.
             ended = os.waitid(os.P_PID, probe, os.WEXITED | os.WNOWAIT)
             assert ended
-            line.send(b"%d" % (ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status))
-            line.recv(1)
+            client.send(b"%d" % (ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status))
+            client.recv(1)
             os.waitpid(probe, 0)
         finally:
             os._exit(0)

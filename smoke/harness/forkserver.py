@@ -1,6 +1,7 @@
-"""Share one import among checks. The first one's probe leaves a donor, and the later ones are forks of it.
+"""Lets checks share one import of a framework.
 
-The donor's side is `probes.donor`. It ends when its socket is closed.
+The first check's probe starts a fork server after the import, and later probes are forks of that server. The
+server's own code is in `probes.forkserver`. It ends when its socket is closed.
 """
 
 from __future__ import annotations
@@ -17,8 +18,8 @@ _ANSWER_SECONDS = 10
 _LONGEST_NUMBER = 32
 
 
-class Gone(Exception):
-    """The donor has ended, or its probe failed before it could leave one."""
+class NoServer(Exception):
+    """The fork server has ended, or its probe failed before it could start one."""
 
 
 def _pair() -> tuple[socket.socket, socket.socket]:
@@ -27,43 +28,43 @@ def _pair() -> tuple[socket.socket, socket.socket]:
 
 
 class Forked:
-    """A probe that a donor has forked."""
+    """A probe that a fork server has started."""
 
     def __init__(self, requests: socket.socket, folder: Path, output: int) -> None:
-        self._line, theirs = _pair()
-        self._line.settimeout(_ANSWER_SECONDS)
+        self._socket, theirs = _pair()
+        self._socket.settimeout(_ANSWER_SECONDS)
         try:
             with theirs:
                 socket.send_fds(requests, [os.fsencode(folder)], [output, theirs.fileno()])
-            self.pid = int(self._line.recv(_LONGEST_NUMBER))
+            self.pid = int(self._socket.recv(_LONGEST_NUMBER))
         except (OSError, ValueError):
-            self._line.close()
-            raise Gone from None
+            self._socket.close()
+            raise NoServer from None
 
     def has_exited(self) -> bool:
-        return bool(select.select([self._line], [], [], 0)[0])
+        return bool(select.select([self._socket], [], [], 0)[0])
 
     def reap(self) -> int:
-        with self._line, contextlib.suppress(OSError, ValueError):
-            return int(self._line.recv(_LONGEST_NUMBER))
+        with self._socket, contextlib.suppress(OSError, ValueError):
+            return int(self._socket.recv(_LONGEST_NUMBER))
         # The status was lost with the probe's parent, or the probe is stuck where not even SIGKILL arrives.
         return -signal.SIGKILL
 
 
-class Donors:
-    """One run's donors, by the module that each has imported."""
+class ForkServers:
+    """One run's fork servers, by the module that each has imported."""
 
     def __init__(self) -> None:
         self._requests: dict[str, socket.socket] = {}
 
     def fork(self, module: str, folder: Path, output: int) -> Forked:
         if module not in self._requests:
-            raise Gone
+            raise NoServer
         return Forked(self._requests[module], folder, output)
 
     @contextlib.contextmanager
-    def expecting(self, module: str) -> Iterator[int]:
-        """Gives the descriptor for a fresh probe. Its donor is used once the block has ended."""
+    def starting(self, module: str) -> Iterator[int]:
+        """Gives the socket on which a fresh probe starts a server. It is used once the block has ended."""
         ours, theirs = _pair()
         with theirs:
             try:

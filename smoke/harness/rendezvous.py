@@ -1,4 +1,4 @@
-"""Finding out which workers are missing. jax would only time out, so they first meet on its port."""
+"""Finds the missing workers of a slice. jax would only time out, so they first meet on its port."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ _ANSWER_SECONDS = 2.0
 
 
 def missing(coordinator: str, workers: int, worker: int, seconds: float) -> list[int]:
-    """The workers that didn't come in time. All who came get the same answer."""
+    """Lists the workers that didn't connect in time. All that connected get the same answer."""
     host, _, port = coordinator.rpartition(":")
     end = time.monotonic() + seconds
     if worker:
-        return _report((host.strip("[]"), int(port)), worker, end)
+        return _contact_coordinator((host.strip("[]"), int(port)), worker, end)
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         # A host's own name may stand for an address that the others can't reach, so we listen on every
@@ -27,10 +27,10 @@ def missing(coordinator: str, workers: int, worker: int, seconds: float) -> list
         server = socket.create_server((own, int(port)), family=family, backlog=workers)
     except (OSError, OverflowError) as error:
         raise NotPassed(f"Worker 0 can't listen at {coordinator}: {error}.") from None
-    return _call(server, workers, end)
+    return _wait_for_workers(server, workers, end)
 
 
-def _call(server: socket.socket, workers: int, end: float) -> list[int]:
+def _wait_for_workers(server: socket.socket, workers: int, end: float) -> list[int]:
     absent = set(range(1, workers))
     present: list[socket.socket] = []
     with contextlib.ExitStack() as connections:
@@ -49,7 +49,7 @@ def _call(server: socket.socket, workers: int, end: float) -> list[int]:
     return sorted(absent)
 
 
-def _report(address: tuple[str, int], worker: int, end: float) -> list[int]:
+def _contact_coordinator(address: tuple[str, int], worker: int, end: float) -> list[int]:
     patience = end - time.monotonic() + _ANSWER_SECONDS
     while (left := end - time.monotonic()) > 0:
         with contextlib.suppress(OSError, OverflowError, ValueError, TypeError):  # noqa: SIM117
