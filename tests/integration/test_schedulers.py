@@ -16,7 +16,7 @@ from tpuenv._internal.utils import process
 
 pytestmark = [pytest.mark.integration, pytest.mark.heavy]
 
-PAGE = (Path(__file__).parents[2] / "docs/running.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/schedulers.md").read_text()
 # A dry run sees no cluster, and asks for Spot or reserved nodes only of one that provisions its own.
 XPK = """
 from xpk.commands import workload

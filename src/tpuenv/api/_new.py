@@ -85,7 +85,7 @@ def new(
     Args:
         name: The new target's name.
         parent: The target that it extends.
-        requirements: The project's folder, or its files of dependencies, of any kind in docs/projects.md.
+        requirements: The project's folder, or its files of dependencies, of a kind in docs/dependencies.md.
         extras: The extras and dependency groups to take.
         freeze: The package list of a machine that works.
         nearest: Take the nearest thing in place of a line that can't work.

@@ -236,7 +236,7 @@ def _address(url: str, kinds: str) -> str:
     if not re.match(kinds, url):
         # Without its scheme, a login wouldn't be known for one.
         shown = redact(url) if "://" in url else url.rpartition("@")[2].partition("?")[0]
-        raise InputError(f"{shown!r} is not an address that can be locked.", "docs/projects.md lists them.")
+        raise InputError(f"{shown!r} is not an address that can be locked.", "docs/sources.md lists them.")
     return url
 
 
