@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 from tpuenv._internal.build import stage
 from tpuenv._internal.certify.rebuild import Difference, differences
@@ -13,8 +13,10 @@ from tpuenv._internal.model.certificate import Certificate
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci import layout, reference
 from tpuenv._internal.oci.image import Image, Layer
+from tpuenv._internal.options.images import BuildOptions
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import AnyPath, Call, Paths, Result, calling
+from tpuenv.api._call import Call, Result
+from tpuenv.api._function import takes
 from tpuenv.errors import FaultError, InputError
 
 if TYPE_CHECKING:
@@ -46,85 +48,59 @@ class BuildResult(Result):
     differences: list[Difference] = field(default_factory=list)
 
 
-def build(
-    target: str,
-    *,
-    output: AnyPath | None = None,
-    overwrite: bool = False,
-    push: str | None = None,
-    load: bool | None = False,
-    rebuild: bool = False,
-    expect: AnyPath | None = None,
-    no_tpu: bool = False,
-    offline: bool = False,
-    find_links: Paths = (),
-    project: AnyPath | None = None,
-    cache: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> BuildResult:
+@takes(BuildOptions)
+def build(options: BuildOptions, call: Call) -> BuildResult:
     """Builds a target's image from its lock, in the cache.
 
-    Args:
-        target: The target's name.
-        output: Also write it to this folder, as an OCI layout.
-        overwrite: Take the name from an image in that layout which tpuenv didn't write.
-        push: Also push it, uncertified, as this `REPOSITORY:TAG`.
-        load: Also load it into Docker. None does so only if Docker answers and the image goes nowhere else.
-        rebuild: Make every layer again from the downloads.
-        expect: Rebuild it, and compare it with a certificate, given as its file or its image's digest.
-        no_tpu: Build the variant without libtpu.
-        offline: Use the cache alone.
-        find_links: Folders in which to look for files first.
+    With `load=None` it is loaded only if Docker answers and the image goes nowhere else.
     """
-    with calling(project, cache, log) as call:
-        store = call.store(offline, find_links)
-        lock, no_tpu = call.lock(target, no_tpu, store, rebuild or expect is not None)
-        folder = None if output is None else call.path(output)
+    store = call.store(options.offline, options.find_links)
+    rebuild = options.rebuild or options.expect is not None
+    lock, no_tpu = call.lock(options.target, options.no_tpu, store, rebuild)
+    folder = None if options.output is None else call.path(options.output)
+    if folder:
+        layout.check_folder(folder)
+    expected = None if options.expect is None else _expected(str(options.expect), call)
+    pushing, push_tag = _destination(options.push, lock.target, store) if options.push else (None, "")
+    with store.cache.in_use():
+        # Layers are uploaded as they are made, unless a comparison must come first.
+        made = pushing.layer if pushing and not expected else None
+        needs_tpu = ""
+        if expected and expected.predicate.no_tpu:
+            no_tpu = True
+        elif expected:
+            needs_tpu = "the certificate is of the whole image"
+        variant = stage.variant(lock, store, no_tpu, needs_tpu=needs_tpu, rebuild=rebuild)
         if folder:
-            layout.check_folder(folder)
-        expected = None if expect is None else _expected(str(expect), call)
-        pushing, push_tag = _destination(push, lock.target, store) if push else (None, "")
-        with store.cache.in_use():
-            # Layers are uploaded as they are made, unless a comparison must come first.
-            made = pushing.layer if pushing and not expected else None
-            rebuild = rebuild or expected is not None
-            needs_tpu = ""
-            if expected and expected.predicate.no_tpu:
-                no_tpu = True
-            elif expected:
-                needs_tpu = "the certificate is of the whole image"
-            variant = stage.variant(lock, store, no_tpu, needs_tpu=needs_tpu, rebuild=rebuild)
-            if folder:
-                layout.claim(folder, plan.variant(lock, variant.no_tpu)[1], overwrite)
-            image = stage.build(lock, store, no_tpu=variant.no_tpu, rebuild=rebuild, made=made)
-            found = differences(image, expected) if expected else []
-            if folder:
-                layout.write(image, folder, overwrite=overwrite)
-            pushed_as = None
-            if pushing and not found:
-                _push(image, pushing, push_tag)
-                pushed_as = str(pushing.repository.reference.tagged(push_tag))
-            goes_elsewhere = folder or pushing or expected
-            tag = None
-            if load or (load is None and not goes_elsewhere):
-                tag = _load(image, required=bool(load))
-        return BuildResult(
-            name=image.name,
-            digest=image.digest,
-            size=image.size,
-            lock=lock.digest,
-            no_tpu=image.no_tpu,
-            layers=image.layers,
-            tag=tag,
-            output=folder,
-            reference=pushed_as,
-            uploaded_bytes=pushing.uploaded_bytes if pushing else 0,
-            expected=expected.digest if expected else None,
-            differences=found,
-            error=_mismatch(expected, found) if expected and found else None,
-            warnings=call.warnings,
-            fallback=variant.fallback,
-        )
+            layout.claim(folder, plan.variant(lock, variant.no_tpu)[1], options.overwrite)
+        image = stage.build(lock, store, no_tpu=variant.no_tpu, rebuild=rebuild, made=made)
+        found = differences(image, expected) if expected else []
+        if folder:
+            layout.write(image, folder, overwrite=options.overwrite)
+        pushed_as = None
+        if pushing and not found:
+            _push(image, pushing, push_tag)
+            pushed_as = str(pushing.repository.reference.tagged(push_tag))
+        goes_elsewhere = folder or pushing or expected
+        tag = None
+        if options.load or (options.load is None and not goes_elsewhere):
+            tag = _load(image, required=bool(options.load))
+    return BuildResult(
+        name=image.name,
+        digest=image.digest,
+        size=image.size,
+        lock=lock.digest,
+        no_tpu=image.no_tpu,
+        layers=image.layers,
+        tag=tag,
+        output=folder,
+        reference=pushed_as,
+        uploaded_bytes=pushing.uploaded_bytes if pushing else 0,
+        expected=expected.digest if expected else None,
+        differences=found,
+        error=_mismatch(expected, found) if expected and found else None,
+        fallback=variant.fallback,
+    )
 
 
 def _expected(text: str, call: Call) -> Certificate:

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
 
 from tpuenv._internal.cache import limit, pruning
 from tpuenv._internal.cache.directory import Cache
-from tpuenv.api._call import AnyPath, Call, Result, Texts, calling, texts
+from tpuenv._internal.options.diagnostics import PruneOptions
+from tpuenv._internal.options.shared import WithCache
+from tpuenv.api._call import Call, Result
+from tpuenv.api._function import takes
 from tpuenv.errors import InputError
 
 
@@ -32,34 +34,21 @@ class CacheResult(Result):
     """The size that the cache keeps to by itself, unless `TPUENV_CACHE_LIMIT` is `off`."""
 
 
-def cache(*, cache: AnyPath | None = None, log: TextIO | None = None) -> CacheResult:
+@takes(WithCache)
+def cache(_: WithCache, call: Call) -> CacheResult:
     """Measures the cache."""
-    with calling(None, cache, log) as call:
-        return _measure(call, limit.configured(), freed=0)
+    return _measure(call, limit.configured(), freed=0)
 
 
-def prune(
-    *,
-    older_than: float = 30,
-    max_size: float | None = None,
-    areas: Texts = (),
-    cache: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> CacheResult:
-    """Shrinks the cache, once no other call uses it. Certificates are not in the cache, and stay.
-
-    Args:
-        older_than: Remove what has been unused for this many days. 0 removes everything.
-        max_size: Then remove the least recently used, until the rest fits in this many bytes.
-        areas: Also empty these areas.
-    """
-    with calling(None, cache, log) as call:
-        emptied, size_limit = texts(areas), limit.configured()
-        for area in emptied:
-            if area not in pruning.AREAS:
-                raise InputError(f"The cache has no area {area!r}.", f"It has: {', '.join(pruning.AREAS)}.")
-        removed = pruning.prune(Cache(call.cache), older_than, max_size, emptied)
-        return _measure(call, size_limit, freed=sum(item.size for item in removed))
+@takes(PruneOptions)
+def prune(options: PruneOptions, call: Call) -> CacheResult:
+    """Shrinks the cache, once no other call uses it. Certificates are not in the cache, and stay."""
+    emptied, size_limit = list(options.areas), limit.configured()
+    for area in emptied:
+        if area not in pruning.AREAS:
+            raise InputError(f"The cache has no area {area!r}.", f"It has: {', '.join(pruning.AREAS)}.")
+    removed = pruning.prune(Cache(call.cache), options.older_than, options.max_size, emptied)
+    return _measure(call, size_limit, freed=sum(item.size for item in removed))
 
 
 def _measure(call: Call, size_limit: int | None, freed: int) -> CacheResult:
@@ -68,6 +57,4 @@ def _measure(call: Call, size_limit: int | None, freed: int) -> CacheResult:
         sizes[item.area].append(item.size)
     areas = [CacheArea(name, pruning.AREAS[name], sum(found), len(found)) for name, found in sizes.items()]
     size = sum(area.size for area in areas)
-    return CacheResult(
-        path=call.cache, size=size, areas=areas, freed=freed, limit=size_limit, warnings=call.warnings
-    )
+    return CacheResult(path=call.cache, size=size, areas=areas, freed=freed, limit=size_limit)

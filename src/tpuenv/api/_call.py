@@ -3,12 +3,13 @@
 import datetime
 import errno
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, TypeVar
 
+from tpuenv._internal.options.declaring import AnyPath, Paths, as_list
 from tpuenv._internal.utils import places, ui, variables
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
@@ -18,9 +19,6 @@ if TYPE_CHECKING:
     from tpuenv._internal.model.project import Project
     from tpuenv._internal.network.downloads import Store
 
-AnyPath = str | os.PathLike[str]
-Texts = str | Iterable[str]
-Paths = AnyPath | Iterable[AnyPath]
 ResultT = TypeVar("ResultT", bound="Result")
 
 
@@ -50,7 +48,7 @@ class Call:
     """One call of a function."""
 
     folder: Path
-    """The project's. It is `Path()` by default, so that messages spell paths as the user did."""
+    """The project's folder. It is `Path()` by default, so that messages spell paths as the user did."""
     cache: Path
     warnings: list[str]
     caches: "list[Cache]" = field(default_factory=list)
@@ -68,9 +66,7 @@ class Call:
         return self.folder / os.path.expanduser(given)
 
     def paths(self, given: Paths) -> list[Path]:
-        if isinstance(given, str | os.PathLike):
-            return [self.path(given)]
-        return [self.path(one) for one in given]
+        return [self.path(one) for one in as_list(given)]
 
     def key(self, given: AnyPath | None) -> str | None:
         """Locates a key's file. A key service's address stays as it is, and so does an empty text."""
@@ -128,7 +124,7 @@ def calling(project: AnyPath | None, cache: AnyPath | None, log: TextIO | None) 
         except OSError as error:
             raise _from_system(error, cache_folder) from error
         except KeyboardInterrupt:
-            # Removing entries takes seconds, and Ctrl-C must not.
+            # Shrinking the cache takes seconds, and Ctrl-C must stop the program at once.
             call.caches.clear()
             raise
         finally:
@@ -137,7 +133,7 @@ def calling(project: AnyPath | None, cache: AnyPath | None, log: TextIO | None) 
 
 
 def _keep_limit(cache: "Cache") -> None:
-    """A failure here is only a warning, since the call's own work is done."""
+    """Shrinks the cache to its limit. A failure is only a warning, since the call's own work is done."""
     from tpuenv._internal.cache import limit
 
     try:
@@ -149,13 +145,13 @@ def _keep_limit(cache: "Cache") -> None:
 def _from_system(error: OSError, cache: Path) -> OutsideError:
     where = f"{error.filename}: " if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        hint = _room(error.filename2 or error.filename, cache)
+        hint = _disk_space_hint(error.filename2 or error.filename, cache)
     else:
         hint = "Check the path and its permissions; TPUENV_CACHE and TPUENV_HOME move tpuenv's own folders."
     return OutsideError(f"{where}{error.strerror or error}.", hint)
 
 
-def _room(written: object, cache: Path) -> str:
+def _disk_space_hint(written: object, cache: Path) -> str:
     """A failed write to an open file comes with no name, so the disk that filled may be unknown."""
     move = f"move the cache ({cache}) with TPUENV_CACHE"
     if not isinstance(written, str | bytes | os.PathLike):
@@ -167,17 +163,6 @@ def _room(written: object, cache: Path) -> str:
     return f"Free some space on the disk at {disk}, or write elsewhere."
 
 
-def texts(given: Texts) -> list[str]:
-    """Takes a single text as a list of one, and not as a list of its letters."""
-    return [given] if isinstance(given, str) else list(given)
-
-
-def words(command: Iterable[str]) -> list[str]:
-    if isinstance(command, str):
-        raise InputError("A command is a list of words.", 'Write it like ["python", "train.py"].')
-    return list(command)
-
-
 def day(given: datetime.date | str | None) -> datetime.date | None:
     if isinstance(given, datetime.datetime):
         return given.date()
@@ -187,17 +172,3 @@ def day(given: datetime.date | str | None) -> datetime.date | None:
         return datetime.date.fromisoformat(given)
     except ValueError:
         raise InputError(f"{given!r} is not a date.", "Write it like 2024-03-19.") from None
-
-
-def check_choice(name: str, given: str | None, known: Collection[str]) -> None:
-    if given is not None and given not in known:
-        raise InputError(f"{name} can't be {given!r}.", f"Choose from: {', '.join(known)}.")
-
-
-def check_level(required: str | None) -> None:
-    check_choice("require", required, ("simulated", "compiled", "hardware"))
-
-
-def check_seconds(name: str, given: int | None) -> None:
-    if given is not None and (not isinstance(given, int) or given <= 0):
-        raise InputError(f"{name} can't be {given!r}.", "Give a whole number of seconds above 0.")

@@ -1,12 +1,12 @@
 """`diff` and `bisect`."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TextIO
 
 from tpuenv._internal.compare import sides
 from tpuenv._internal.compare.sides import Change
-from tpuenv.api._call import AnyPath, Result, Texts, calling, check_seconds, texts, words
+from tpuenv._internal.options.diagnostics import BisectOptions, DiffOptions
+from tpuenv.api._call import Call, Result
+from tpuenv.api._function import takes
 
 __all__ = ["BisectResult", "Change", "DiffResult", "bisect", "diff"]
 
@@ -31,43 +31,18 @@ class BisectResult(Result):
     trials: int
 
 
-def diff(a: AnyPath, b: AnyPath, *, project: AnyPath | None = None, log: TextIO | None = None) -> DiffResult:
-    """Lists what differs between two environments. It needs no network.
-
-    Args:
-        a: A target's name, a lock, an installed environment, or a file with a list of packages.
-        b: Another.
-    """
-    with calling(project, None, log) as call:
-        changes = sides.changes(sides.load(str(a), call.project), sides.load(str(b), call.project))
-        return DiffResult(changes=changes, warnings=call.warnings)
+@takes(DiffOptions)
+def diff(options: DiffOptions, call: Call) -> DiffResult:
+    """Lists what differs between two environments. It needs no network."""
+    changes = sides.changes(
+        sides.load(str(options.a), call.project), sides.load(str(options.b), call.project)
+    )
+    return DiffResult(changes=changes)
 
 
-def bisect(
-    good: AnyPath,
-    bad: AnyPath,
-    command: Iterable[str] = (),
-    *,
-    target: str | None = None,
-    requirements: Texts = (),
-    python: str | None = None,
-    timeout: int | None = None,
-    restart: bool = False,
-    project: AnyPath | None = None,
-    cache: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> BisectResult:
+@takes(BisectOptions)
+def bisect(options: BisectOptions, call: Call) -> BisectResult:
     """Finds the smallest set of changes that breaks an environment.
-
-    Args:
-        good: An environment that works, as `diff` takes it, or a date like "2024-03-19".
-        bad: One that doesn't.
-        command: The test, which runs in the project's folder. The default is the smoke suite.
-        target: For dates, whose requirements to resolve. The default is the project's only target.
-        requirements: For dates, requirements to resolve.
-        python: A minor release, for sides that name none. The default is 3.12.
-        timeout: A longer run has failed. The default is 600 seconds.
-        restart: Forget the trials of an interrupted run.
 
     Raises:
         FaultError: The good side fails too, or the bad side passes.
@@ -76,31 +51,22 @@ def bisect(
     from tpuenv._internal.compare import pinning
     from tpuenv._internal.compare.mixer import Mixer
     from tpuenv._internal.compare.trials import Bisection
+    from tpuenv._internal.conda.interpreter import require_linux
 
-    with calling(project, cache, log) as call:
-        from tpuenv._internal.conda.interpreter import require_linux
-
-        require_linux("Bisecting")
-        check_seconds("timeout", timeout)
-        test = words(command)
-        store = call.store()
-        with store.cache.in_use():
-            good_lock, bad_lock = pinning.both_sides(
-                call.project,
-                [str(good), str(bad)],
-                store,
-                target=target,
-                requirements=texts(requirements),
-                python=python,
-            )
-            bisection = Bisection(Mixer(good_lock, bad_lock, store), store, test, timeout)
-            if restart:
-                bisection.forget()
-            verdict = bisection.run()
-        return BisectResult(
-            culprits=verdict.culprits,
-            needed=verdict.needed,
-            failure=verdict.failure,
-            trials=verdict.trials,
-            warnings=call.warnings,
+    require_linux("Bisecting")
+    test = list(options.command)
+    store = call.store()
+    with store.cache.in_use():
+        good_lock, bad_lock = pinning.both_sides(
+            call.project,
+            [str(options.good), str(options.bad)],
+            store,
+            target=options.target,
+            requirements=list(options.requirements),
+            python=options.python,
         )
+        bisection = Bisection(Mixer(good_lock, bad_lock, store), store, test, options.timeout)
+        if options.restart:
+            bisection.forget()
+        verdict = bisection.run()
+    return BisectResult(**vars(verdict))

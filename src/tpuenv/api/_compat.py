@@ -8,7 +8,9 @@ from packaging.specifiers import SpecifierSet
 from tpuenv._internal.compat import companions, matched, names, summary
 from tpuenv._internal.compat.releases import STACK
 from tpuenv._internal.model.target import parse_requirement
-from tpuenv.api._call import Result
+from tpuenv._internal.options.diagnostics import CompatOptions
+from tpuenv.api._call import Call, Result
+from tpuenv.api._function import takes
 from tpuenv.errors import FaultError, InputError
 
 MatchedSet = summary.Row
@@ -37,13 +39,10 @@ class CompatResult(Result):
     """When the name was added and removed, in words."""
 
 
-def compat(query: str) -> CompatResult:
-    """Looks up what goes with a release, or which releases have a name. It needs no network.
-
-    Args:
-        query: A package with or without bounds, like "jax==0.6.2", or a name like "jax.random.KeyArray".
-    """
-    query = query.strip()
+@takes(CompatOptions)
+def compat(options: CompatOptions, _: Call) -> CompatResult:
+    """Looks up what goes with a release, or which releases have a name. It needs no network."""
+    query = options.query.strip()
     return _of_name(query) if _DOTTED_NAME.fullmatch(query) else _of_package(query)
 
 

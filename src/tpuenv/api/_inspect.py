@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TextIO
 
 from tpuenv._internal.build import stage
 from tpuenv._internal.oci.image import Layer
-from tpuenv.api._call import AnyPath, Paths, Result, calling
+from tpuenv._internal.options.images import TargetOptions
+from tpuenv.api._call import Call, Result
+from tpuenv.api._function import takes
 from tpuenv.errors import InputError
 
 
@@ -30,48 +31,31 @@ class InspectResult(Result):
     """The largest comes first."""
 
 
-def inspect(
-    target: str,
-    *,
-    no_tpu: bool = False,
-    offline: bool = False,
-    find_links: Paths = (),
-    project: AnyPath | None = None,
-    cache: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> InspectResult:
-    """Builds a target's image if needed, and says where its bytes go.
-
-    Args:
-        target: The target's name.
-        no_tpu: Look at the variant without libtpu.
-        offline: Use the cache alone.
-        find_links: Folders in which to look for files first.
-    """
-    with calling(project, cache, log) as call:
-        store = call.store(offline, find_links)
-        lock, no_tpu = call.lock(target, no_tpu, store)
-        with store.cache.in_use():
-            variant = stage.variant(lock, store, no_tpu)
-            image = stage.build(lock, store, no_tpu=variant.no_tpu)
-        keys = stage.layer_keys(lock, store, no_tpu=image.no_tpu)
-        keys_of_others = {}
-        for name in sorted(call.project.files().keys() - {lock.target}):
-            # A target with no lock has no layers to share.
-            with suppress(InputError):
-                keys_of_others[name] = stage.layer_keys(call.project.lock(call.project.target(name)), store)
-        layers = []
-        for layer in sorted(image.layers, key=lambda layer: -layer.size):
-            sharing = [
-                name for name, theirs in keys_of_others.items() if theirs.get(layer.name) == keys[layer.name]
-            ]
-            layers.append(LayerUse(layer, sharing))
-        return InspectResult(
-            name=image.name,
-            digest=image.digest,
-            size=image.size,
-            unpacked_size=sum(layer.unpacked_size for layer in image.layers),
-            layers=layers,
-            warnings=call.warnings,
-            fallback=variant.fallback,
-        )
+@takes(TargetOptions)
+def inspect(options: TargetOptions, call: Call) -> InspectResult:
+    """Builds a target's image if needed, and says where its bytes go."""
+    store = call.store(options.offline, options.find_links)
+    lock, no_tpu = call.lock(options.target, options.no_tpu, store)
+    with store.cache.in_use():
+        variant = stage.variant(lock, store, no_tpu)
+        image = stage.build(lock, store, no_tpu=variant.no_tpu)
+    keys = stage.layer_keys(lock, store, no_tpu=image.no_tpu)
+    keys_of_others = {}
+    for name in sorted(call.project.files().keys() - {lock.target}):
+        # A target with no lock has no layers to share.
+        with suppress(InputError):
+            keys_of_others[name] = stage.layer_keys(call.project.lock(call.project.target(name)), store)
+    layers = []
+    for layer in sorted(image.layers, key=lambda layer: -layer.size):
+        sharing = [
+            name for name, theirs in keys_of_others.items() if theirs.get(layer.name) == keys[layer.name]
+        ]
+        layers.append(LayerUse(layer, sharing))
+    return InspectResult(
+        name=image.name,
+        digest=image.digest,
+        size=image.size,
+        unpacked_size=sum(layer.unpacked_size for layer in image.layers),
+        layers=layers,
+        fallback=variant.fallback,
+    )

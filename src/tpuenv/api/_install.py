@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 from tpuenv._internal.install import kernel, stage
 from tpuenv._internal.layers import plan
 from tpuenv._internal.model import machine
+from tpuenv._internal.options.images import InstallOptions
 from tpuenv._internal.prefix import parts, tree
-from tpuenv.api._call import AnyPath, Paths, Result, calling
+from tpuenv.api._call import Call, Result
+from tpuenv.api._function import takes
 
 if TYPE_CHECKING:
     from tpuenv.api._certify import CertifyResult
@@ -30,64 +32,42 @@ class InstallResult(Result):
     certified: "CertifyResult | None" = None
 
 
-def install(
-    target: str | None = None,
-    *,
-    prefix: AnyPath,
-    no_kernel: bool = False,
-    exact: bool = False,
-    overwrite: bool = False,
-    certify: bool = False,
-    no_tpu: bool = False,
-    offline: bool = False,
-    find_links: Paths = (),
-    project: AnyPath | None = None,
-    cache: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> InstallResult:
-    """Puts a target's interpreter and packages in a folder, with no container and no root.
-
-    Args:
-        target: The default is the shipped target that fits this machine's TPU.
-        prefix: The folder. It must be new, empty, or an earlier prefix, in which your own files are kept.
-        no_kernel: Leave out the Jupyter kernel and the cell magic.
-        exact: Set aside the packages that you have added to the prefix. `certify` implies it.
-        overwrite: Replace a Jupyter kernel of its name that tpuenv didn't write, or that was edited since.
-        certify: Then run the smoke suite there.
-        no_tpu: Install the variant without libtpu.
-        offline: Use the cache alone.
-        find_links: Folders in which to look for files first.
-    """
-    with calling(project, cache, log) as call:
-        tpu = machine.detect()
-        folder = tree.located(call.path(prefix))
-        store = call.store(offline, find_links)
-        lock, no_tpu = call.lock(target or stage.fitting_target(tpu), no_tpu, store)
-        stage.warn_of_limits(lock, tpu)
-        with store.cache.in_use():
-            variant = stage.variant(lock, store, no_tpu, prefix=folder)
-            if not no_kernel:
-                kernel.check(folder, plan.variant(lock, variant.no_tpu)[1], overwrite)
-            name = stage.lay_down(
-                lock, folder, store, no_tpu=variant.no_tpu, kernel=not no_kernel, exact=exact or certify
-            )
-        registered = kernel.register(folder, name, overwrite)
-        certified = None
-        if certify:
-            from tpuenv._internal.certify.stage import certify_installed
-            from tpuenv.api._certify import stored
-
-            found = certify_installed(folder, tpu=tpu, store=store, project=call.project)
-            certified = stored(found, "simulated", None, call.warnings, folder)
-        return InstallResult(
-            name=name,
-            prefix=folder,
-            python=folder / "bin/python",
-            lock=lock.digest,
-            kernel=registered.name if registered else None,
-            magic=folder / parts.MAGIC if (folder / parts.MAGIC).exists() else None,
-            certified=certified,
-            error=certified.error if certified else None,
-            warnings=call.warnings,
-            fallback=variant.fallback,
+@takes(InstallOptions)
+def install(options: InstallOptions, call: Call) -> InstallResult:
+    """Puts a target's interpreter and packages in a folder, with no container and no root."""
+    tpu = machine.detect()
+    folder = tree.located(call.path(options.prefix))
+    store = call.store(options.offline, options.find_links)
+    lock, no_tpu = call.lock(options.target or stage.fitting_target(tpu), options.no_tpu, store)
+    stage.warn_of_limits(lock, tpu)
+    with store.cache.in_use():
+        variant = stage.variant(lock, store, no_tpu, prefix=folder)
+        if not options.no_kernel:
+            kernel.check(folder, plan.variant(lock, variant.no_tpu)[1], options.overwrite)
+        name = stage.lay_down(
+            lock,
+            folder,
+            store,
+            no_tpu=variant.no_tpu,
+            kernel=not options.no_kernel,
+            exact=options.exact or options.certify,
         )
+    registered = kernel.register(folder, name, options.overwrite)
+    certified = None
+    if options.certify:
+        from tpuenv._internal.certify.stage import certify_installed
+        from tpuenv.api._certify import stored
+
+        found = certify_installed(folder, tpu=tpu, store=store, project=call.project)
+        certified = stored(found, "simulated", None, call, folder)
+    return InstallResult(
+        name=name,
+        prefix=folder,
+        python=folder / "bin/python",
+        lock=lock.digest,
+        kernel=registered.name if registered else None,
+        magic=folder / parts.MAGIC if (folder / parts.MAGIC).exists() else None,
+        certified=certified,
+        error=certified.error if certified else None,
+        fallback=variant.fallback,
+    )

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Literal
 
 from tpuenv._internal.certify.records import Records
 from tpuenv._internal.lock import freshness
 from tpuenv._internal.model import accelerators
 from tpuenv._internal.model.certificate import Certificate, Level
 from tpuenv._internal.model.project import Project
+from tpuenv._internal.options.declaring import AnyPath
+from tpuenv._internal.options.shared import InProject, PassingLevel
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import AnyPath, Result, calling
+from tpuenv.api._call import Call, Result, calling
+from tpuenv.api._function import takes
 from tpuenv.errors import InputError
 
 LockState = Literal["none", "stale", "current"]
@@ -39,7 +42,7 @@ class TargetInfo:
     """Whether that certificate, or else the lock, is of the variant without libtpu."""
     image: str = ""
     """The name of the image that its lock builds, which ends in `-no-tpu` while a runtime is unpinned."""
-    level_without_tpu: Level = "simulated"
+    level_without_tpu: PassingLevel = "simulated"
     """The highest level that this image can reach on a machine with no TPU."""
 
 
@@ -50,19 +53,19 @@ class ListResult(Result):
     targets: list[TargetInfo]
 
 
-def list_targets(*, project: AnyPath | None = None, log: TextIO | None = None) -> ListResult:
+@takes(InProject)
+def list_targets(_: InProject, call: Call) -> ListResult:
     """Describes the project's targets and the shipped ones. It needs no network and no cache."""
-    with calling(project, None, log) as call:
-        certificates = [found for found in Records().all() if found.is_of_image]
-        own = call.project.own_names()
-        targets = []
-        for name in call.project.files():
-            try:
-                targets.append(_describe(call.project, name, name in own, certificates))
-            except InputError as error:
-                ui.warn(error.message)
-                targets.append(TargetInfo(name=name, is_own=name in own, problem=error.message))
-        return ListResult(targets=targets, warnings=call.warnings)
+    certificates = [found for found in Records().all() if found.is_of_image]
+    own = call.project.own_names()
+    targets = []
+    for name in call.project.files():
+        try:
+            targets.append(_describe(call.project, name, name in own, certificates))
+        except InputError as error:
+            ui.warn(error.message)
+            targets.append(TargetInfo(name=name, is_own=name in own, problem=error.message))
+    return ListResult(targets=targets)
 
 
 def _describe(project: Project, name: str, is_own: bool, certificates: list[Certificate]) -> TargetInfo:

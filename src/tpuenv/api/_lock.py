@@ -1,9 +1,9 @@
 """`lock`."""
 
 import datetime
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TextIO
+from typing import TYPE_CHECKING
 
 import msgspec
 from packaging.utils import canonicalize_name
@@ -14,12 +14,14 @@ from tpuenv._internal.lock import freshness, requirements_from
 from tpuenv._internal.model.manifest import Runtime
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
+from tpuenv._internal.options.targets import LockOptions
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import AnyPath, Paths, Result, Texts, calling, check_choice, day, texts
+from tpuenv.api._call import Call, Result, day
+from tpuenv.api._function import takes
 from tpuenv.errors import FaultError, InputError, UnreachableError
 
 if TYPE_CHECKING:
-    from tpuenv._internal.lock.stage import Lock, Options
+    from tpuenv._internal.lock.stage import Options
     from tpuenv._internal.network.downloads import Store
 
 __all__ = ["Held", "LeftOut", "LockResult", "Move", "Runtime", "TargetLock", "lock"]
@@ -65,79 +67,47 @@ class LockResult(Result):
     """A parent comes before its children."""
 
 
-def lock(
-    targets: Texts = (),
-    *,
-    check: bool = False,
-    as_of: datetime.date | str | None = None,
-    upgrade: bool = False,
-    upgrade_packages: Texts = (),
-    upgrade_os: bool = False,
-    certify: bool = False,
-    resolver: Literal["uv", "pip-tools"] = "uv",
-    force: bool = False,
-    fetch_runtimes: bool = False,
-    overwrite: bool = False,
-    find_links: Paths = (),
-    project: AnyPath | None = None,
-    cache: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> LockResult:
-    """Resolves targets, and writes their locks. A pin that need not move stays where it is.
-
-    Args:
-        targets: One name or several. The default is every target in the project's `images/`.
-        check: Change nothing, and only say which locks are stale. This needs no network.
-        as_of: Choose nothing that was uploaded after this day.
-        upgrade: Let every pin move.
-        upgrade_packages: Let these pins move.
-        upgrade_os: Move the shared Debian pins to today's.
-        certify: Write only what certifies, and hold back the pins that break it.
-        resolver: The program that resolves the requirements.
-        force: Write a lock that the compatibility rules refuse.
-        fetch_runtimes: Pin each libtpu that has no hash yet.
-        overwrite: Replace files in `lockfiles/` that tpuenv didn't write.
-        find_links: Folders in which to look for files first.
-    """
-    with calling(project, cache, log) as call:
-        check_choice("resolver", resolver, ("uv", "pip-tools"))
-        names = texts(targets) or call.project.own_names()
-        if not names and not upgrade_os:
-            raise InputError("There is no target in ./images.", "Name one from `tpuenv list`.")
-        chosen = sorted(map(call.project.target, names), key=_ancestors)
-        upgrading = frozenset(map(canonicalize_name, texts(upgrade_packages)))
-        moves_pins = bool(as_of or upgrade or upgrading or upgrade_os)
-        if check:
-            if moves_pins or fetch_runtimes or certify:
-                raise InputError(
-                    "--check changes nothing, so it takes no option that moves pins.", "Drop one of them."
-                )
-            return replace(_check(call.project, chosen), warnings=call.warnings)
-
-        # The resolvers take long to import, and a check doesn't need them.
-        from tpuenv._internal.lock import saving, stage
-
-        for target in chosen:
-            saving.claim(call.project.own_lock_folder(target), overwrite)
-        options = stage.Options(day(as_of), upgrade, upgrading, resolver, force, overwrite=overwrite)
-        store = call.store(find_links=find_links)
-        locks, unfetched = [], []
-        with store.cache.in_use():
-            if upgrade_os:
-                stage.upgrade_os(call.project, store, overwrite)
-            for target in chosen:
-                one, failures = _update(
-                    call.project, target, store, options, certify, fetch_runtimes, moves_pins
-                )
-                locks.append(one)
-                unfetched += failures
-        error = None
-        if unfetched:
-            error = UnreachableError(
-                f"These runtimes can't be had:{ui.indented(unfetched)}",
-                "Run this where they can be had, or with their wheels in --find-links DIR.",
+@takes(LockOptions)
+def lock(options: LockOptions, call: Call) -> LockResult:
+    """Resolves targets, and writes their locks. A pin that need not move stays where it is."""
+    names = list(options.targets) or call.project.own_names()
+    if not names and not options.upgrade_os:
+        raise InputError("There is no target in ./images.", "Name one from `tpuenv list`.")
+    chosen = sorted(map(call.project.target, names), key=_ancestors)
+    upgrading = frozenset(map(canonicalize_name, options.upgrade_packages))
+    as_of = day(options.as_of)
+    moves_pins = bool(as_of or options.upgrade or upgrading or options.upgrade_os)
+    if options.check:
+        if moves_pins or options.fetch_runtimes or options.certify:
+            raise InputError(
+                "--check changes nothing, so it takes no option that moves pins.", "Drop one of them."
             )
-        return LockResult(targets=locks, error=error, warnings=call.warnings)
+        return _check(call.project, chosen)
+
+    # The resolvers take long to import, and a check doesn't need them.
+    from tpuenv._internal.lock import saving, stage
+
+    for target in chosen:
+        saving.claim(call.project.own_lock_folder(target), options.overwrite)
+    resolving = stage.Options(
+        as_of, options.upgrade, upgrading, options.resolver, options.force, overwrite=options.overwrite
+    )
+    store = call.store(find_links=options.find_links)
+    locks, unfetched = [], []
+    with store.cache.in_use():
+        if options.upgrade_os:
+            stage.upgrade_os(call.project, store, options.overwrite)
+        for target in chosen:
+            one, failures = _update(call.project, target, store, options, resolving, moves_pins)
+            locks.append(one)
+            unfetched += failures
+    error = None
+    if unfetched:
+        error = UnreachableError(
+            f"These runtimes can't be had:{ui.indented(unfetched)}",
+            "Run this where they can be had, or with their wheels in --find-links DIR.",
+        )
+    return LockResult(targets=locks, error=error)
 
 
 def _ancestors(target: Target) -> int:
@@ -161,25 +131,23 @@ def _update(
     project: Project,
     target: Target,
     store: "Store",
-    options: "Options",
-    certify: bool,
-    fetch_runtimes: bool,
+    options: LockOptions,
+    resolving: "Options",
     moves_pins: bool,
 ) -> tuple[TargetLock, list[str]]:
     """Locks one target. It also says why each runtime that was to be fetched couldn't be."""
     from tpuenv._internal.lock import stage, update
 
     held: list[Held] = []
-    made: Lock
-    if certify:
+    if options.certify:
         from tpuenv._internal.compare import upgrade
 
-        made, held = upgrade.upgrade(project, target, store, options, upgrade.certifier(project, store))
-    elif fetch_runtimes and not moves_pins:
-        made = update.current_or_new(project, target, store, options)
+        made, held = upgrade.upgrade(project, target, store, resolving, upgrade.certifier(project, store))
+    elif options.fetch_runtimes and not moves_pins:
+        made = update.current_or_new(project, target, store, resolving)
     else:
-        made = stage.make(project, target, store, options)
-    done = update.save(project, target, made, store, options, fetch_runtimes)
+        made = stage.make(project, target, store, resolving)
+    done = update.save(project, target, made, store, resolving, options.fetch_runtimes)
     summary = TargetLock(
         name=target.name,
         path=project.lock_folder(target),

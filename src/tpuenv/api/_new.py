@@ -1,12 +1,10 @@
 """`new`."""
 
-import datetime
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
 
 import msgspec
 from packaging.utils import canonicalize_name
@@ -22,11 +20,13 @@ from tpuenv._internal.new import sources, stage, target_file
 from tpuenv._internal.new.adoption import Adoption
 from tpuenv._internal.new.errors import Refused
 from tpuenv._internal.new.target_file import TargetDocument
+from tpuenv._internal.options.targets import NewOptions
 from tpuenv._internal.requirements import listing, reading
 from tpuenv._internal.requirements.declared import Dependencies, Refusal
 from tpuenv._internal.utils import files
 from tpuenv._internal.utils.logins import redact
-from tpuenv.api._call import AnyPath, Paths, Result, Texts, calling, day, texts
+from tpuenv.api._call import Call, Result, day
+from tpuenv.api._function import takes
 from tpuenv.errors import FaultError, InputError
 
 __all__ = ["NewResult", "Refusal", "Refused", "new"]
@@ -59,117 +59,80 @@ class NewResult(Result):
     """What the project's files ask for, and the target doesn't have."""
 
 
-def new(
-    name: str,
-    parent: str,
-    *,
-    requirements: Paths = (),
-    extras: Texts = (),
-    freeze: AnyPath | None = None,
-    nearest: bool = False,
-    without: Texts = (),
-    python: str = "",
-    accelerator: str = "",
-    as_of: datetime.date | str | None = None,
-    system_packages: Texts = (),
-    no_lock: bool = False,
-    overwrite: bool = False,
-    copy: bool = False,
-    from_index: Texts = (),
-    project: AnyPath | None = None,
-    cache: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> NewResult:
+@takes(NewOptions)
+def new(options: NewOptions, call: Call) -> NewResult:
     """Writes and locks a target of the project's own. If that fails, nothing is written.
-
-    Args:
-        name: The new target's name.
-        parent: The target that it extends.
-        requirements: The project's folder, or its files of dependencies, of a kind in docs/dependencies.md.
-        extras: The extras and dependency groups to take.
-        freeze: The package list of a machine that works.
-        nearest: Take the nearest thing in place of a line that can't work.
-        without: Packages to keep out, whoever asks for them.
-        python: A minor release, like "3.12". The default is the project's, or the one that suits it best.
-        accelerator: The default is the parent's.
-        as_of: The default is the parent's date, or a later one if a line needs it.
-        system_packages: Debian packages to add.
-        no_lock: Only write the target, with no network and no checks.
-        overwrite: Replace the dependencies of a target of this name. Its settings and comments stay.
-        copy: Write the dependencies into the target, which otherwise points at the project's files.
-        from_index: Packages to take from the index, in place of the addresses that the project names.
 
     Raises:
         Refused: Some lines can't work as they are. Its `refusals` say why.
     """
-    with calling(project, cache, log) as call:
-        own_name = name.lower()
-        extended = requirements_from.followed(call.project, call.project.target(parent))
-        path = _target_path(call.project, own_name, extended, overwrite)
-        document = TargetDocument(path)
-        kept = document.settings
-        with _naming(kept, path):
-            paths, taken = call.paths(requirements), texts(extras) or [*kept.extras]
-            frozen = None if freeze is None else call.path(freeze)
-            declared, sourceless = _read(paths, taken, frozen, call.folder)
-            follows = [] if copy or frozen else _to_follow(paths, declared)
-            if not follows:
-                if kept.instead or (kept.extras and not texts(extras)):
-                    raise InputError(
-                        "A copy of the dependencies has no place for `extras` or [instead].",
-                        "Remove them from the target first.",
-                    )
-                own = [package.name for package in declared.packages if package.code]
-                declared.not_carried += [
-                    f"the package {name} itself, which a copy of its needs lacks" for name in own
-                ]
-            settings = msgspec.structs.replace(
-                kept,
-                extends=extended.name,
-                requirements_from=tuple(follows),
-                extras=tuple(taken) if follows else (),
-                python=python or kept.python,
-                accelerator=accelerator or kept.accelerator,
-                as_of=day(as_of) or kept.as_of,
-                without=(*kept.without, *texts(without)),
-                system_packages=(*kept.system_packages, *texts(system_packages)),
-            )
-            adoption = Adoption(
-                *(call.project, path, extended, settings, declared, nearest or declared.is_listing),
-                from_index=[canonicalize_name(package) for package in texts(from_index)],
-                sourceless=sourceless,
-            )
-            store = None if no_lock else call.store()
-            with store.cache.in_use() if store else nullcontext():
-                adoption = stage.create(adoption, document, store, overwrite)
-        versions, moved = None, []
-        if not no_lock:
-            lock = call.project.lock(call.project.target(own_name))
-            variants.warn_if_unpinned(lock)
-            changes = sides.changes(sides.of_lock(call.project.lock(extended)), sides.of_lock(lock))
-            versions, moved = lock.versions, [change for change in changes if change.stack]
-        declared = adoption.declared
-        declared.notes += document.differences(adoption.content())
-        wanted = [] if declared.is_complete else [line.requirement.name for line in declared.lines]
-        return NewResult(
-            name=own_name,
-            path=adoption.path,
-            parent=extended.name,
-            notes=list(dict.fromkeys(map(redact, declared.notes))),
-            changed=adoption.mended,
-            versions=versions,
-            stack_changes=moved,
-            python=adoption.settings.python or declared.python or extended.python,
-            asked={name: versions[name] for name in wanted if versions and name in versions},
-            follows=follows,
-            packages=[package.name for package in declared.packages if follows and package.code],
-            not_carried=list(dict.fromkeys(map(redact, declared.not_carried))),
-            warnings=call.warnings,
+    own_name = options.name.lower()
+    extended = requirements_from.followed(call.project, call.project.target(options.parent))
+    path = _target_path(call.project, own_name, extended, options.overwrite)
+    document = TargetDocument(path)
+    kept = document.settings
+    with _naming_kept_settings(kept, path):
+        paths = call.paths(options.requirements)
+        extras = list(options.extras or kept.extras)
+        frozen = None if options.freeze is None else call.path(options.freeze)
+        declared, sourceless = _read(paths, extras, frozen, call.folder)
+        follows = [] if options.copy or frozen else _to_follow(paths, declared)
+        if not follows:
+            if kept.instead or (kept.extras and not options.extras):
+                raise InputError(
+                    "A copy of the dependencies has no place for `extras` or [instead].",
+                    "Remove them from the target first.",
+                )
+            own = [package.name for package in declared.packages if package.code]
+            declared.not_carried += [
+                f"the package {name} itself, which a copy of its needs lacks" for name in own
+            ]
+        settings = msgspec.structs.replace(
+            kept,
+            extends=extended.name,
+            requirements_from=tuple(follows),
+            extras=tuple(extras) if follows else (),
+            python=options.python or kept.python,
+            accelerator=options.accelerator or kept.accelerator,
+            as_of=day(options.as_of) or kept.as_of,
+            without=(*kept.without, *options.without),
+            system_packages=(*kept.system_packages, *options.system_packages),
         )
+        adoption = Adoption(
+            *(call.project, path, extended, settings, declared, options.nearest or declared.is_listing),
+            from_index=[canonicalize_name(package) for package in options.from_index],
+            sourceless=sourceless,
+        )
+        store = None if options.no_lock else call.store()
+        with store.cache.in_use() if store else nullcontext():
+            adoption = stage.create(adoption, document, store, options.overwrite)
+    versions, moved = None, []
+    if not options.no_lock:
+        lock = call.project.lock(call.project.target(own_name))
+        variants.warn_if_unpinned(lock)
+        changes = sides.changes(sides.of_lock(call.project.lock(extended)), sides.of_lock(lock))
+        versions, moved = lock.versions, [change for change in changes if change.stack]
+    declared = adoption.declared
+    declared.notes += document.differences(adoption.content())
+    wanted = [] if declared.is_complete else [line.requirement.name for line in declared.lines]
+    return NewResult(
+        name=own_name,
+        path=adoption.path,
+        parent=extended.name,
+        notes=list(dict.fromkeys(map(redact, declared.notes))),
+        changed=adoption.mended,
+        versions=versions,
+        stack_changes=moved,
+        python=adoption.settings.python or declared.python or extended.python,
+        asked={name: versions[name] for name in wanted if versions and name in versions},
+        follows=follows,
+        packages=[package.name for package in declared.packages if follows and package.code],
+        not_carried=list(dict.fromkeys(map(redact, declared.not_carried))),
+    )
 
 
 def _to_follow(paths: list[Path], declared: Dependencies) -> list[str]:
-    """Names the files from the project's folder, unless the target must have a copy of what they say."""
+    """Gives the files that the target will point at, or none if it must have a copy of what they say."""
     if declared.only_here:
         if not declared.is_listing:
             declared.notes.append(f"The target has a copy of the dependencies, since {declared.only_here}.")
@@ -195,7 +158,7 @@ def _target_path(project: Project, name: str, parent: Target, overwrite: bool) -
 def _read(
     paths: list[Path], extras: list[str], freeze: Path | None, folder: Path
 ) -> tuple[Dependencies, dict[str, Refusal]]:
-    """Also gives the packages that a machine's list has from an address."""
+    """Reads the dependencies. It also gives the packages that the `freeze` list has from an address."""
     if freeze is None:
         return reading.read(paths, extras, None, folder), {}
     text = files.read_text(freeze, pasted.MAX_DOCUMENT, errors="replace")
@@ -210,8 +173,8 @@ def _read(
 
 
 @contextmanager
-def _naming(kept: TargetFile, path: Path) -> Iterator[None]:
-    """A failure may be due to a setting that the user has forgotten."""
+def _naming_kept_settings(kept: TargetFile, path: Path) -> Iterator[None]:
+    """Adds the overwritten target's kept settings to a failure's hint, since one of them may be the cause."""
     try:
         yield
     except (FaultError, InputError) as error:

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
 
 from tpuenv._internal.certify.records import Records
 from tpuenv._internal.model import certificate
 from tpuenv._internal.model.certificate import Level
 from tpuenv._internal.oci import reference
+from tpuenv._internal.options.diagnostics import StatusOptions
 from tpuenv._internal.status import rows, site
-from tpuenv.api._call import AnyPath, Paths, Result, calling
+from tpuenv.api._call import Call, Result
+from tpuenv.api._function import takes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,34 +40,19 @@ class StatusResult(Result):
     output: Path | None
 
 
-def status(
-    certificates: Paths = (),
-    *,
-    output: AnyPath | None = None,
-    repository: str | None = None,
-    overwrite: bool = False,
-    project: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> StatusResult:
-    """Says where each target stands, by the certificates at hand.
-
-    Args:
-        certificates: Files, or folders of them. The default is those stored on this machine.
-        output: Write `index.html`, `badges/` and `certificates/` to this folder.
-        repository: Where the images are published, for the commands on the page.
-        overwrite: Replace files that tpuenv didn't write, or that were edited since.
-    """
-    with calling(project, None, log) as call:
-        published_at = reference.parse(repository) if repository else None
-        given = call.paths(certificates)
-        paths: list[Path] = []
-        for path in given:
-            paths += path.rglob("*.json") if path.is_dir() else [path]
-        found = rows.collect(call.project, map(certificate.read, paths) if given else Records().stored())
-        folder = None if output is None else call.path(output)
-        if folder:
-            site.write(found, folder, published_at, overwrite)
-        return StatusResult(targets=[_summary(row) for row in found], output=folder, warnings=call.warnings)
+@takes(StatusOptions)
+def status(options: StatusOptions, call: Call) -> StatusResult:
+    """Says where each target stands, by the certificates at hand."""
+    published_at = reference.parse(options.repository) if options.repository else None
+    given = call.paths(options.certificates)
+    paths: list[Path] = []
+    for path in given:
+        paths += path.rglob("*.json") if path.is_dir() else [path]
+    found = rows.collect(call.project, map(certificate.read, paths) if given else Records().stored())
+    folder = None if options.output is None else call.path(options.output)
+    if folder:
+        site.write(found, folder, published_at, options.overwrite)
+    return StatusResult(targets=[_summary(row) for row in found], output=folder)
 
 
 def _summary(row: rows.Row) -> TargetStatus:

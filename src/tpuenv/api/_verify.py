@@ -1,14 +1,15 @@
 """`verify`."""
 
 from dataclasses import dataclass
-from typing import TextIO
 
 from tpuenv._internal.model import accelerators
 from tpuenv._internal.model.certificate import Level, shortfall
+from tpuenv._internal.options.images import VerifyOptions
 from tpuenv._internal.publish import signing
 from tpuenv._internal.publish.verify import Signature, published
-from tpuenv.api._call import AnyPath, calling, check_level
+from tpuenv.api._call import Call
 from tpuenv.api._certified import Certified
+from tpuenv.api._function import takes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,42 +25,23 @@ class VerifyResult(Certified):
     """The level on each accelerator that the image has a certificate for."""
 
 
-def verify(
-    reference: str,
-    *,
-    require: Level = "simulated",
-    accelerator: str | None = None,
-    key: AnyPath | None = None,
-    identity: str | None = None,
-    issuer: str | None = None,
-    project: AnyPath | None = None,
-    log: TextIO | None = None,
-) -> VerifyResult:
+@takes(VerifyOptions)
+def verify(options: VerifyOptions, call: Call) -> VerifyResult:
     """Reads and checks the certificate of a published image, without pulling the image.
-
-    Args:
-        reference: An image in a registry, by its tag or its digest.
-        require: Below this level, the result isn't `ok`.
-        accelerator: The default is the one that the image was made for.
-        key: Count only certificates that were signed with this cosign public key.
-        identity: Count only certificates that this Sigstore identity signed.
-        issuer: The identity's issuer. The default is GitHub Actions.
 
     Raises:
         FaultError: The image doesn't exist, or has no certificate that counts.
     """
-    with calling(project, None, log) as call:
-        check_level(require)
-        if accelerator:
-            accelerator = accelerators.find(accelerator).accelerator_type
-        image = published(reference, signing.to_trust(call.key(key), identity, issuer))
-        found = image.certificate(accelerator)
-        return VerifyResult(
-            certificate=found,
-            reference=str(image.reference),
-            signature=image.signature(found),
-            assurance=image.assurance(found),
-            levels={one.predicate.accelerator: one.level for one in image.certificates},
-            error=shortfall(found, require),
-            warnings=call.warnings,
-        )
+    accelerator = accelerators.find(options.accelerator).accelerator_type if options.accelerator else None
+    image = published(
+        options.reference, signing.to_trust(call.key(options.key), options.identity, options.issuer)
+    )
+    found = image.certificate(accelerator)
+    return VerifyResult(
+        certificate=found,
+        reference=str(image.reference),
+        signature=image.signature(found),
+        assurance=image.assurance(found),
+        levels={one.predicate.accelerator: one.level for one in image.certificates},
+        error=shortfall(found, options.require),
+    )

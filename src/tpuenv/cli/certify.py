@@ -1,53 +1,26 @@
 """`tpuenv certify`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tpuenv import api
-from tpuenv.cli import common, publish
+from tpuenv._internal.options.images import CertifyOptions
+from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 from tpuenv.cli.doctor import as_text
 
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
-
+OPTIONS = CertifyOptions
+EXAMPLES = (
+    "tpuenv certify kaggle-2024-03",
+    "tpuenv certify tpu-vm-v4 --engine sandbox --require simulated --output v4.json",
+    "tpuenv certify ghcr.io/you/tpuenv:tpu-vm-v4 --require hardware --attach",
+    "tpuenv certify --report report.json",
+)
 _MEANING = {
     "failed": "a check failed",
     "simulated": "its checks passed on simulated devices; no TPU runtime was exercised",
     "compiled": "its libtpu compiled the training steps; nothing ran on a TPU",
     "hardware": "it trained on a real TPU",
 }
-
-
-def register(commands: "Commands") -> None:
-    parser = common.command(
-        commands,
-        "certify",
-        run,
-        "build a target if needed, run its smoke suite, and store the certificate",
-        "tpuenv certify kaggle-2024-03",
-        "tpuenv certify tpu-vm-v4 --engine sandbox --require simulated --output v4.json",
-        "tpuenv certify ghcr.io/you/tpuenv:tpu-vm-v4 --require hardware --attach",
-        "tpuenv certify --report report.json",
-    )
-    common.add_image_options(parser, "a name from `tpuenv list`, or a published image", optional=True)
-    parser.add_argument("--prefix", type=common.place, metavar="DIR", help="certify what `install` put there")
-    add = parser.add_argument
-    add("--engine", choices=common.ENGINES, help="default: the first of these that works")
-    add("--require", choices=common.LEVELS, default="simulated", help="fail below this level")
-    add("--accelerator", metavar="TYPE", help="default: the target's")
-    add("--simulate", action="store_true", help="leave this machine's TPU alone")
-    add("--deadline", type=common.positive, metavar="SECONDS", help="for each check, in place of its own")
-    add("--output", type=common.output, metavar="FILE", help="also write the certificate there")
-    add(
-        "--report",
-        type=common.output,
-        metavar="FILE",
-        help="write a file to send back, with no secret, however it ends; the target may then be left out",
-    )
-    common.add_overwrite(parser)
-    add("--attach", action="store_true", help="attach the certificate to the published image")
-    add("--sudo", action="store_true", help="run the published image through sudo")
-    publish.add_signing_options(parser)
 
 
 def _details(check: "api.Check") -> list[str]:
@@ -76,17 +49,8 @@ def describe(found: "api.Certificate", *, evidence: bool = False) -> tuple[dict[
     lines += [f"The lock was forced: {rule}." for rule in facts.forced]
     lines += [f"Skipped {', '.join(names)}: {why}" for why, names in skipped.items()]
     lines += [f"{found.name} on {facts.accelerator}: {found.level} ({_MEANING[found.level]})", found.digest]
-    data = {
-        "name": found.name,
-        "digest": found.digest,
-        "level": found.level,
-        "accelerator": facts.accelerator,
-        "engine": facts.engine,
-        "lock": facts.lock,
-        "no_tpu": facts.no_tpu,
-        "forced": facts.forced,
-        "checks": common.plain_data(facts.checks),
-    }
+    data = common.pick(found, "name", "digest", "level")
+    data |= common.pick(facts, "accelerator", "engine", "lock", "no_tpu", "forced", "checks")
     return data, "\n".join(lines)
 
 
@@ -94,9 +58,9 @@ def shown(result: "api.CertifyResult") -> Result:
     data, text = describe(result.certificate)
     lines = [text]
     if result.level == "failed":
-        data["findings"] = common.plain_data(result.findings)
+        data["findings"] = result.findings
         lines += ["", as_text(result.findings), ""]
-    data["certificate"] = str(result.path)
+    data["certificate"] = result.path
     lines.append(f"Certificate: {result.path}")
     if result.tag:
         lines.append(f"In {result.certificate.predicate.engine} as {result.tag}")
@@ -105,26 +69,9 @@ def shown(result: "api.CertifyResult") -> Result:
     if result.attached:
         lines.append(f"Attached to {result.reference}")
     if result.report:
-        data["report"] = str(result.report)
+        data["report"] = result.report
     return common.outcome(result, data, "\n".join(lines))
 
 
 def run(arguments: Arguments) -> Result:
-    result = api.certify(
-        arguments.target,
-        prefix=arguments.prefix,
-        engine=arguments.engine,
-        require=arguments.require,
-        accelerator=arguments.accelerator,
-        simulate=arguments.simulate,
-        deadline=arguments.deadline,
-        output=arguments.output,
-        report=arguments.report,
-        overwrite=arguments.overwrite,
-        attach=arguments.attach,
-        sudo=arguments.sudo,
-        key=arguments.key,
-        keyless=arguments.keyless,
-        **common.image_options(arguments),
-    )
-    return shown(result)
+    return shown(api.certify(**common.keywords(arguments)))

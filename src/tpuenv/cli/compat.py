@@ -1,30 +1,19 @@
 """`tpuenv compat`."""
 
-from typing import TYPE_CHECKING
-
 from tpuenv import api
+from tpuenv._internal.options.diagnostics import CompatOptions
 from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
-
+OPTIONS = CompatOptions
+EXAMPLES = (
+    "tpuenv compat jax==0.6.2",
+    "tpuenv compat torch==2.8.0",
+    "tpuenv compat vllm-tpu==0.32.0",
+    "tpuenv compat jax.random.KeyArray",
+)
 MAX_IN_FULL = 3
-
-
-def register(commands: "Commands") -> None:
-    parser = common.command(
-        commands,
-        "compat",
-        run,
-        "show what goes with a release, or which releases have a name",
-        "tpuenv compat jax==0.6.2",
-        "tpuenv compat torch==2.8.0",
-        "tpuenv compat vllm-tpu==0.32.0",
-        "tpuenv compat jax.random.KeyArray",
-    )
-    parser.add_argument("query", nargs="+", help="a package with its version, or a dotted name")
 
 
 def _in_full(one: "api.MatchedSet") -> str:
@@ -51,4 +40,4 @@ def run(arguments: Arguments) -> Result:
         text = "\n\n".join(map(_in_full, found.sets))
     else:
         text = common.table([("RELEASE", "DATE", "PYTHON", "NEEDS"), *map(_in_brief, found.sets)])
-    return Result({"releases": common.plain_data(found.sets)}, text, found.error)
+    return Result({"releases": found.sets}, text, found.error)

@@ -1,30 +1,23 @@
 """`tpuenv completion`, and answering the shell's questions."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 from tpuenv import api
-from tpuenv.cli import common
+from tpuenv._internal.options.declaring import Option, Options
 from tpuenv.cli.common import Arguments, Parser, Result
 
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
+
+@dataclass(frozen=True)
+class CompletionOptions(Options):
+    shell: Annotated[Literal["bash", "zsh", "fish"], Option("the shell that will read the script")]
 
 
+OPTIONS = CompletionOptions
+EXAMPLES = ('eval "$(tpuenv completion bash)"', "tpuenv completion fish | source")
 _TARGETS = ("target", "targets", "parent")
 _TARGETS_OR_FILES = ("a", "b", "good", "bad")
-
-
-def register(commands: "Commands") -> None:
-    parser = common.command(
-        commands,
-        "completion",
-        run,
-        "print the script that completes commands, options and targets",
-        'eval "$(tpuenv completion bash)"',
-        "tpuenv completion fish | source",
-    )
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
 
 
 def run(arguments: Arguments) -> Result:

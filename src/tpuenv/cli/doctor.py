@@ -4,45 +4,20 @@ import os
 import stat
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tpuenv import api
+from tpuenv._internal.options.diagnostics import DoctorOptions
 from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
-
-
+OPTIONS = DoctorOptions
+EXAMPLES = ("tpuenv doctor", "tpuenv doctor freeze.txt train.log", "python train.py 2>&1 | tpuenv doctor")
 _OUTCOMES = {
     "worked": "The first fix works.",
     "failed": "The first fix fails.",
     "not-tried": "Nothing was tried.",
 }
-
-
-def register(commands: "Commands") -> None:
-    parser = common.command(
-        commands,
-        "doctor",
-        run,
-        "name the cause of a broken environment, and the fix",
-        "tpuenv doctor",
-        "tpuenv doctor freeze.txt train.log",
-        "python train.py 2>&1 | tpuenv doctor",
-    )
-    add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help="lists, logs, notebooks or reports; default: this machine")
-    add("--python", metavar="PATH", help="the interpreter to examine; with files, as well as them")
-    add("--try", dest="try_fix", action="store_true", help="see if the first fix works, and change nothing")
-    add(
-        "--deadline",
-        type=common.positive,
-        default=120,
-        metavar="SECONDS",
-        help="for each import; default: 120",
-    )
 
 
 def as_text(findings: "Sequence[api.Finding]") -> str:
@@ -69,23 +44,15 @@ def _is_piped() -> bool:
 
 
 def run(arguments: Arguments) -> Result:
-    if arguments.files or arguments.python or arguments.try_fix or not _is_piped():
-        found = api.doctor(
-            arguments.files,
-            python=arguments.python,
-            deadline=arguments.deadline,
-            try_fix=arguments.try_fix,
-            log=sys.stderr,
-        )
-    else:
-        found = api.doctor(stream=sys.stdin.buffer, deadline=arguments.deadline, log=sys.stderr)
+    reads_input = not (arguments.files or arguments.python or arguments.try_fix) and _is_piped()
+    found = api.doctor(**common.keywords(arguments), stream=sys.stdin.buffer if reads_input else None)
     versions = ", ".join(f"{ui.display(name)} {version}" for name, version in found.versions.items())
     parts = [versions, as_text(found.findings)]
     if all(finding.severity == "note" for finding in found.findings):
         parts.append("No known fault.")
-    data = {"findings": common.plain_data(found.findings), "versions": found.versions}
+    data = common.pick(found, "findings", "versions")
     if tried := found.trial:
-        data["trial"] = common.plain_data(tried)
+        data["trial"] = tried
         installs = f" It installs {', '.join(tried.installs)}." if tried.installs else ""
         parts.append(f"{_OUTCOMES[tried.outcome]} {tried.detail}{installs} Your environment is unchanged.")
     return Result(data, "\n\n".join(part for part in parts if part), found.error)

@@ -1,73 +1,25 @@
 """`tpuenv lock`."""
 
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tpuenv import api
+from tpuenv._internal.options.targets import LockOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli.common import (
-    MAIN_PACKAGES,
-    Arguments,
-    Result,
-    add_find_links,
-    add_overwrite,
-    command,
-    date,
-    plain_data,
+from tpuenv.cli import common
+from tpuenv.cli.common import MAIN_PACKAGES, Arguments, Result
+
+OPTIONS = LockOptions
+EXAMPLES = (
+    "tpuenv lock tpu-vm-v4 --upgrade-package flax",
+    "tpuenv lock my-model --upgrade --as-of 2026-12-01 --certify",
+    "tpuenv lock --check",
+    "tpuenv lock kaggle-2024-03 --fetch-runtimes --find-links ~/Downloads",
 )
-
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
-
 MAX_CHANGES = 12
 
 
-def register(commands: "Commands") -> None:
-    parser = command(
-        commands,
-        "lock",
-        run,
-        "resolve a target, and pin every file of its image",
-        "tpuenv lock tpu-vm-v4 --upgrade-package flax",
-        "tpuenv lock my-model --upgrade --as-of 2026-12-01 --certify",
-        "tpuenv lock --check",
-        "tpuenv lock kaggle-2024-03 --fetch-runtimes --find-links ~/Downloads",
-    )
-    add = parser.add_argument
-    add("targets", nargs="*", metavar="TARGET", help="default: every target in ./images")
-    add("--check", action="store_true", help="change nothing, and fail if a lock is stale; needs no network")
-    add("--as-of", type=date, metavar="DATE", help="choose nothing that was uploaded after this day")
-    add("--upgrade-package", "-P", action="append", default=[], metavar="P", help="let this pin move")
-    add("--upgrade", action="store_true", help="let every pin move")
-    add(
-        "--certify",
-        action="store_true",
-        help="write only what certifies, holding back the pins that break it",
-    )
-    add("--upgrade-os", action="store_true", help="move the shared Debian pins to today's")
-    add("--resolver", choices=("uv", "pip-tools"), default="uv", help="default: uv, the faster")
-    add("--force", action="store_true", help="write a lock that the compatibility rules refuse")
-    add("--fetch-runtimes", action="store_true", help="pin each libtpu that has no hash yet")
-    add_overwrite(parser)
-    add_find_links(parser)
-
-
 def run(arguments: Arguments) -> Result:
-    result = api.lock(
-        arguments.targets,
-        check=arguments.check,
-        as_of=arguments.as_of,
-        upgrade=arguments.upgrade,
-        upgrade_packages=arguments.upgrade_package,
-        upgrade_os=arguments.upgrade_os,
-        certify=arguments.certify,
-        resolver=arguments.resolver,
-        force=arguments.force,
-        fetch_runtimes=arguments.fetch_runtimes,
-        overwrite=arguments.overwrite,
-        find_links=arguments.find_links,
-        log=sys.stderr,
-    )
+    result = api.lock(**common.keywords(arguments))
     rows, lines = [], []
     for lock in result.targets:
         if arguments.check:
@@ -81,19 +33,8 @@ def run(arguments: Arguments) -> Result:
 
 
 def _data(lock: "api.TargetLock") -> dict[str, Any]:
-    return {
-        "name": lock.name,
-        "path": str(lock.path),
-        "lock": lock.digest,
-        "changed": lock.changed,
-        "as_of": str(lock.as_of),
-        "versions": lock.versions,
-        "runtimes": plain_data(lock.runtimes),
-        "forced": lock.forced,
-        "changes": plain_data(lock.changes),
-        "held_back": plain_data(lock.held_back),
-        "left_out": plain_data(lock.left_out),
-    }
+    data = common.pick(lock, "name", "path", "changed", "as_of", "versions", "runtimes", "forced")
+    return data | {"lock": lock.digest} | common.pick(lock, "changes", "held_back", "left_out")
 
 
 def _summary(lock: "api.TargetLock") -> list[str]:

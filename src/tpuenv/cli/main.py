@@ -1,59 +1,43 @@
 """The entry point: one place turns every result and every failure into output and an exit status."""
 
+import argparse
+import importlib
 import json
 import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import TextIO
 
 from tpuenv._internal.utils import ui, user_files
-from tpuenv.cli import (
-    build,
-    cache,
-    certify,
-    compare,
-    compat,
-    completion,
-    doctor,
-    flags,
-    inspection,
-    install,
-    listing,
-    lock,
-    new,
-    publish,
-    rehearse,
-    run,
-    status,
-    verify,
-)
-from tpuenv.cli.common import Arguments, Parser, Result, command
+from tpuenv.cli.common import Arguments, Parser, Result
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
-# `--help` lists the commands in this order.
-_COMMANDS = (
-    listing,
-    new,
-    lock,
-    build,
-    certify,
-    rehearse,
-    publish,
-    verify,
-    run,
-    install,
-    doctor,
-    compat,
-    compare,
-    status,
-    inspection,
-    cache,
-    completion,
-)
+# `--help` lists the commands in this order. Each has a module of its name, with OPTIONS, EXAMPLES and `run`.
+_COMMANDS = {
+    "list": "show the targets, with their main versions and levels",
+    "new": "write and lock a target of your own, from a project's requirements",
+    "lock": "resolve a target, and pin every file of its image",
+    "build": "write a target's image from its lock",
+    "certify": "build a target if needed, run its smoke suite, and store the certificate",
+    "rehearse": "run your program on a virtual TPU, to see whether it starts, compiles and fits",
+    "publish": "push a certified image as REPOSITORY:TARGET, with its certificates and SBOM",
+    "verify": "check a published image's certificate",
+    "run": "run a command in a certified image: here, on a slice, or on GKE",
+    "install": "put a target's interpreter and wheels in a folder, with no container and no root",
+    "export": "write a lock as pylock.toml, as a bundle that installs with no network, or as an SBOM",
+    "doctor": "name the cause of a broken environment, and the fix",
+    "compat": "show what goes with a release, or which releases have a name",
+    "diff": "show what differs between two environments, the TPU stack first",
+    "bisect": "find the smallest set of changes that breaks an environment",
+    "status": "show where each target stands, and write badges and a page",
+    "inspect": "show where an image's bytes go, and which targets share its layers",
+    "cache": "show or prune the cache",
+    "completion": "print the script that completes commands, options and targets",
+}
 _WITH_COMMAND = ("rehearse", "run", "bisect")
 
 
@@ -66,7 +50,8 @@ class Bug(TpuenvError):
     kind = "bug"
 
 
-def parser() -> Parser:
+def parser(wanted: Collection[str] = _COMMANDS) -> Parser:
+    """Lists every command, but loads only the wanted ones, so that the program starts quickly."""
     root = Parser(
         prog="tpuenv",
         description="Locked, reproducible and certified environments for Google TPUs.",
@@ -77,28 +62,42 @@ def parser() -> Parser:
     root.add_argument("--version", action="store_true", help="print the version")
     root.add_argument("--json", action="store_true", help="print one JSON object")
     commands = root.add_subparsers(title="commands", metavar="COMMAND")
-    for module in _COMMANDS:
-        if module is rehearse:
-            summary = "run your program on a virtual TPU, to see whether it starts, compiles and fits"
-            flags.add(
-                command(commands, "rehearse", rehearse.run, summary, *rehearse.EXAMPLES), rehearse.OPTIONS
-            )
-        else:
-            module.register(commands)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        if name in wanted:
+            _load(name, command)
     return root
 
 
-def _own_words(argv: Sequence[str]) -> list[str]:
-    """Gives the words before `--`. What follows it is the user's own command."""
-    return list(takewhile(lambda word: word != "--", argv))
+def _load(name: str, command: Parser) -> None:
+    from tpuenv.cli import flags
+
+    module = importlib.import_module(f"tpuenv.cli.{name}")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    flags.add(command, module.OPTIONS)
+    command.epilog = f"examples:{ui.indented(module.EXAMPLES)}"
+    command.set_defaults(handler=module.run)
+
+
+def _own_arguments(argv: Sequence[str]) -> list[str]:
+    """Gives the arguments before `--`. What follows it is the user's own command."""
+    return list(takewhile(lambda argument: argument != "--", argv))
 
 
 def _dispatch(argv: Sequence[str]) -> Result:
-    root = parser()
     if "_ARGCOMPLETE" in os.environ:
-        completion.answer(root)
-    own = _own_words(argv)
-    command_name = next((word for word in own if not word.startswith("-")), "")
+        from tpuenv.cli import completion
+
+        completion.answer(parser())
+    own = _own_arguments(argv)
+    command_name = next((argument for argument in own if not argument.startswith("-")), "")
+    root = parser([command_name])
     if command_name in _WITH_COMMAND:
         arguments = root.parse_args(own)
         arguments.command = list(argv[len(own) + 1 :])
@@ -191,13 +190,13 @@ def main(argv: Sequence[str] | None = None) -> int:
                 signal.signal(number, signal.default_int_handler)
     result = _outcome(argv)
     failure = result.error
-    if "--json" in _own_words(argv):
+    if "--json" in _own_arguments(argv):
         data = {"ok": not failure, **result.data}
         if failure:
             data["error"] = {"kind": failure.kind, "message": failure.message, "hint": failure.hint}
         result.text = json.dumps(data, indent=2, default=_as_json)
     unwritten = _print(result.text, sys.stdout)
-    # After a broken pipe the reader has gone, as `head` does, and nothing is amiss.
+    # A broken pipe is no failure: the reader has left early, as `head` does.
     if unwritten and not (failure or isinstance(unwritten, BrokenPipeError)):
         failure = OutsideError(f"The output can't be written: {unwritten.strerror}.", "Check where it goes.")
     _print(ui.plain(result.closing), sys.stderr)

@@ -1,101 +1,29 @@
 """`tpuenv new`."""
 
-import sys
 import textwrap
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from tpuenv import api
+from tpuenv._internal.options.targets import NewOptions
 from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
-
-
+OPTIONS = NewOptions
+EXAMPLES = (
+    "tpuenv new my-model --from tpu-vm-v4 -r .",
+    "tpuenv new my-model --from jax-only -r pyproject.toml --extra train",
+    "tpuenv new as-it-was --from colab --freeze freeze.txt",
+)
 MAX_LISTED = 12
-
-
-def register(commands: "Commands") -> None:
-    parser = common.command(
-        commands,
-        "new",
-        run,
-        "write and lock a target of your own, from a project's requirements",
-        "tpuenv new my-model --from tpu-vm-v4 -r .",
-        "tpuenv new my-model --from jax-only -r pyproject.toml --extra train",
-        "tpuenv new as-it-was --from colab --freeze freeze.txt",
-    )
-    add = parser.add_argument
-    add("name")
-    add("--from", dest="parent", required=True, metavar="TARGET", help="the target to extend")
-    add(
-        "-r",
-        "--requirements",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="the project's folder, or its requirements, pyproject.toml, setup.py, lock file, "
-        "environment.yml, Dockerfile or notebook",
-    )
-    add("--extra", action="append", default=[], help="an extra or a dependency group; repeatable")
-    add("--freeze", type=Path, metavar="FILE", help="the package list of a machine that works")
-    add("--nearest", action="store_true", help="take the nearest thing in place of what can't work")
-    add(
-        "--without",
-        action="append",
-        default=[],
-        metavar="PACKAGE",
-        help="keep it out, whoever asks; repeatable",
-    )
-    add(
-        "--from-index",
-        action="append",
-        default=[],
-        metavar="PACKAGE",
-        help="take it from the index, in place of its address; repeatable",
-    )
-    add("--copy", action="store_true", help="write the dependencies into the target, and follow no file")
-    add("--python", default="", metavar="3.X", help="default: the project's, or the one that suits it best")
-    add("--accelerator", default="", metavar="TYPE", help="default: the parent's")
-    add(
-        "--as-of", type=common.date, metavar="DATE", help="default: the parent's, or later if a line needs it"
-    )
-    add("--system-package", action="append", default=[], metavar="NAME", help="from Debian; repeatable")
-    add("--no-lock", action="store_true", help="only write the target, with no network and no checks")
-    add(
-        "--overwrite", action="store_true", help="replace an earlier target's dependencies, and keep the rest"
-    )
 
 
 def run(arguments: Arguments) -> Result:
     try:
-        made = api.new(
-            arguments.name,
-            arguments.parent,
-            requirements=arguments.requirements,
-            extras=arguments.extra,
-            freeze=arguments.freeze,
-            nearest=arguments.nearest,
-            without=arguments.without,
-            python=arguments.python,
-            accelerator=arguments.accelerator,
-            as_of=arguments.as_of,
-            system_packages=arguments.system_package,
-            no_lock=arguments.no_lock,
-            overwrite=arguments.overwrite,
-            copy=arguments.copy,
-            from_index=arguments.from_index,
-            log=sys.stderr,
-        )
+        made = api.new(**common.keywords(arguments))
     except api.Refused as error:
-        return Result({"refusals": common.plain_data(error.refusals)}, error=error)
-    data: dict[str, Any] = {"name": made.name, "path": str(made.path), "notes": made.notes}
-    data["refusals"] = common.plain_data(made.changed)
-    data |= {"python": made.python, "asked": made.asked, "follows": made.follows}
-    data |= {"packages": made.packages, "not_carried": made.not_carried}
+        return Result({"refusals": error.refusals}, error=error)
+    data = common.pick(made, "name", "path", "notes", "python", "asked", "follows", "packages", "not_carried")
+    data["refusals"] = made.changed
     lines = [*made.notes, *(f"Changed {one.briefly()}" for one in made.changed)]
     if made.not_carried:
         more = ["and more, which --json lists"] if made.not_carried[MAX_LISTED:] else []
@@ -114,7 +42,7 @@ def run(arguments: Arguments) -> Result:
     if made.versions is None:
         lines += [f"Wrote {made.path}.", f"Next: tpuenv lock {made.name}"]
         return Result(data, "\n".join(lines))
-    data |= {"versions": made.versions, "stack_changes": common.plain_data(made.stack_changes)}
+    data |= common.pick(made, "versions", "stack_changes")
     moves = [
         f"{ui.display(x.name)} {x.before or 'new'} -> {x.after or 'removed'}" for x in made.stack_changes
     ]

@@ -24,6 +24,11 @@ Command = Iterable[str]
 """The user's own command, which follows `--` on the command line."""
 
 
+def as_list(given: Paths) -> list[AnyPath]:
+    """Takes a single text or path as a list of one, and not as a list of its letters."""
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
 class Option:
     """What a field's name, type and default don't say.
 
@@ -98,13 +103,11 @@ class Declaration(NamedTuple):
         return ()
 
     def checked(self, value: Any) -> Any:
-        """Refuses a value that the declaration rules out. One text or path becomes a list of one."""
+        """Refuses a value that the declaration rules out, and gives the value to keep."""
+        if self.type == Command and isinstance(value, str):
+            raise InputError("A command is a list of arguments.", 'Write it like ["python", "train.py"].')
         if self.is_list:
-            if not isinstance(value, str | os.PathLike):
-                return list(value)
-            if self.type == Command:
-                raise InputError("A command is a list of arguments.", 'Write it like ["python", "train.py"].')
-            return [value]
+            return as_list(value)
         if value is None and type(None) in get_args(self.type):
             return None
         if self.choices and value not in self.choices:
@@ -129,7 +132,7 @@ class Options:
 
 
 def declarations(options: type[Options]) -> list[Declaration]:
-    """Lists a class's own options first, and then those that it inherits."""
+    """Lists the positional arguments first, then a class's own options, then those that it inherits."""
     fields = {field.name: field for field in dataclasses.fields(options)}
     found = []
     for owner in options.__mro__:
@@ -137,4 +140,4 @@ def declarations(options: type[Options]) -> list[Declaration]:
             if field := fields.pop(name, None):
                 value_type, option = get_args(field.type)
                 found.append(Declaration(field, value_type, option, vars(owner).get("HEADING", "")))
-    return found
+    return sorted(found, key=lambda declared: bool(declared.field.kw_only))

@@ -1,4 +1,4 @@
-"""The options that several commands have."""
+"""The options that several commands have, and the functions that read a flag's text."""
 
 import os
 from argparse import ArgumentTypeError
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal, TextIO
 
 from tpuenv._internal.options.declaring import AnyPath, Keyword, Option, Options, Paths, Texts
+from tpuenv._internal.utils import ui
 
 
 def existing_folder(text: str) -> Path:
@@ -27,6 +28,18 @@ def output_path(text: str) -> Path:
     if not text:
         raise ArgumentTypeError("it is empty")
     return Path("/dev/stdout" if text == "-" else os.path.expanduser(text)).absolute()
+
+
+def size(text: str) -> int:
+    if (count := ui.read_size(text)) is None:
+        raise ArgumentTypeError(f"{text!r} is not a size like 20GB")
+    return count
+
+
+def days(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a number of days")
+    return int(text)
 
 
 PassingLevel = Literal["simulated", "compiled", "hardware"]

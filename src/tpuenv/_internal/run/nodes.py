@@ -9,7 +9,6 @@ from tpuenv._internal.model import accelerators
 from tpuenv._internal.utils import ui
 from tpuenv.errors import InputError
 
-MOST_SLICES = 1000
 SPOT = "cloud.google.com/gke-spot"
 _LABELS = {
     "v3": "tpu-v3-slice",

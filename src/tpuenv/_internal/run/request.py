@@ -1,53 +1,34 @@
-"""All that a user can say about a job, and which of it makes sense where."""
+"""Checks that the options of `run` make sense together, and describes the job that they ask for."""
 
 import os
 import re
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpuenv._internal.engines.mounts import Mount, mount, variable
-from tpuenv._internal.model.certificate import Level
+from tpuenv._internal.options.declaring import declarations
+from tpuenv._internal.options.run import GkeOptions, RunOptions, SliceOptions
 from tpuenv._internal.run import compile_cache, nodes
 from tpuenv._internal.run import job as jobs
 from tpuenv._internal.run.docker_line import CREDENTIALS
-from tpuenv._internal.run.gcloud import Kind, Slice
+from tpuenv._internal.run.gcloud import Slice
 from tpuenv._internal.run.host import Host
 from tpuenv._internal.run.job import Job
 from tpuenv.errors import InputError
 
 _HERE, _SLICE, _JOBSET = "this machine", "--slice", "--jobset"
-# These options make sense only in some places. Each is listed with its field, and with those places.
+# These options make sense only in the listed places.
 _LIMITED = {
-    "--cpu": ("cpu", [_HERE]),
-    "--engine": ("engine", [_HERE]),
-    "--detach": ("detach", [_HERE, _SLICE]),
-    "--root": ("root", [_HERE, _SLICE]),
-    "--sudo": ("sudo", [_HERE, _SLICE]),
-    "--google-credentials": ("google_credentials", [_HERE, _SLICE]),
-    "--zone": ("zone", [_SLICE]),
-    "--project": ("cloud_project", [_SLICE]),
-    "--folder": ("folder", [_SLICE]),
-    "--ssh-flag": ("ssh_flags", [_SLICE]),
-    "--internal-ip": ("internal_ip", [_SLICE]),
-    "--tunnel-through-iap": ("tunnel_through_iap", [_SLICE]),
-    "--slice-kind": ("slice_kind", [_SLICE]),
-    "--topology": ("topology", [_JOBSET]),
-    "--secret": ("secrets", [_JOBSET]),
-    "--service-account": ("service_account", [_JOBSET]),
-    "--slices": ("slices", [_JOBSET]),
-    "--chips-per-host": ("chips_per_host", [_JOBSET]),
-    "--spot": ("spot", [_JOBSET]),
-    "--reservation": ("reservation", [_JOBSET]),
-    "--placement-policy": ("placement_policy", [_JOBSET]),
-    "--node-selector": ("node_selectors", [_JOBSET]),
-    "--queue": ("queue", [_JOBSET]),
-    "--host-network": ("host_network", [_HERE, _JOBSET]),
-    "--restarts": ("restarts", [_JOBSET]),
+    **{declared.name: [_SLICE] for declared in declarations(SliceOptions)},
+    **{declared.name: [_JOBSET] for declared in declarations(GkeOptions)},
+    "cpu": [_HERE],
+    "engine": [_HERE],
+    "detach": [_HERE, _SLICE],
+    "root": [_HERE, _SLICE],
+    "sudo": [_HERE, _SLICE],
+    "google_credentials": [_HERE, _SLICE],
+    "host_network": [_HERE, _JOBSET],
 }
-# For these fields, 0 and False are choices too.
-_UNSET_IS_NONE = ("host_network", "restarts")
-_MOST_RESTARTS = 1_000_000
 # gcloud prints a slice's name in full, and its `ssh` commands take only the last part.
 _SLICE_NAME = re.compile(
     r"((?P<user>\w[\w.-]*)@)?"
@@ -56,50 +37,8 @@ _SLICE_NAME = re.compile(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """The fields are the arguments of `api.run`, which explains them."""
-
-    target: str
-    command: Sequence[str] = ()
-    dry_run: bool = False
-    engine: str | None = None
-    mounts: Sequence[str] = ()
-    env: Sequence[str] = ()
-    google_credentials: str | None = None
-    detach: bool = False
-    name: str | None = None
-    grace: int | None = None
-    root: bool = False
-    sudo: bool = False
-    privileged: bool = False
-    compile_cache: str | None = None
-    cpu: bool = False
-    accelerator: str | None = None
-    require: Level | None = None
-    needs_signature: bool = False
-    stdout_to_stderr: bool = False
-    slice: str | None = None
-    zone: str = ""
-    cloud_project: str = ""
-    folder: str | None = None
-    ssh_flags: Sequence[str] = ()
-    internal_ip: bool = False
-    tunnel_through_iap: bool = False
-    slice_kind: Kind | None = None
-    jobset: bool = False
-    topology: str | None = None
-    secrets: Sequence[str] = ()
-    service_account: str | None = None
-    slices: int | None = None
-    chips_per_host: int | None = None
-    spot: bool = False
-    reservation: str | None = None
-    placement_policy: str | None = None
-    node_selectors: Sequence[str] = ()
-    queue: str | None = None
-    host_network: bool | None = None
-    restarts: int | None = None
+class Request(RunOptions):
+    """The arguments of `api.run`, and what follows from them."""
 
     @property
     def place(self) -> str:
@@ -115,17 +54,15 @@ class Request:
         """Refuses an option that would be ignored."""
         if self.slice and self.jobset:
             raise InputError("--slice and --jobset are two ways to start a job.", "Choose one.")
-        for flag, (field, places) in _LIMITED.items():
-            value = getattr(self, field)
-            is_given = value is not None if field in _UNSET_IS_NONE else bool(value)
-            if is_given and self.place not in places:
+        for declared in declarations(RunOptions):
+            places = _LIMITED.get(declared.name)
+            is_given = getattr(self, declared.name) not in (declared.field.default, None, "", [])
+            if is_given and places and self.place not in places:
+                flag = declared.flags[0]
                 raise InputError(f"{flag} is for {' or '.join(places)}, not for {self.place}.", "Drop it.")
         if self.slice is not None:
             self.workers()
-        _check_count("--slices", self.slices, 1, nodes.MOST_SLICES)
-        _check_count("--chips-per-host", self.chips_per_host, 1, 8)
-        _check_count("--restarts", self.restarts, 0, _MOST_RESTARTS)
-        if "/" not in self.target and (self.place != _HERE or self.needs_signature):
+        if "/" not in self.target and (self.place != _HERE or self.key or self.identity):
             what = "A signature" if self.place == _HERE else self.place
             raise InputError(
                 f"{what} needs a published image, and {self.target} is a target.",
@@ -159,7 +96,7 @@ class Request:
             spot=self.spot,
             reservation=self.reservation,
             placement_policy=self.placement_policy,
-            node_selectors=self.node_selectors,
+            node_selectors=list(self.node_selectors),
             queue=self.queue,
             host_network=self.host_network,
         )
@@ -168,11 +105,12 @@ class Request:
         """Describes the job, with no image yet."""
         # With no command, a shell opens, which needs somebody to type at it.
         is_attended = self.place == _HERE and not self.detach
-        if (not self.command and not is_attended) or (self.command and not self.command[0]):
+        command = list(self.command)
+        if (not command and not is_attended) or (command and not command[0]):
             raise InputError("There is no command to run.", "Put it after --, like `-- python train.py`.")
         job = Job(
             image="",
-            command=self.command,
+            command=command,
             name=self._job_name(),
             mounts=[mount(text) for text in self.mounts],
             env=dict(map(variable, self.env)),
@@ -190,11 +128,6 @@ class Request:
         if self.dry_run and self.place == _HERE:
             return ""
         return f"tpuenv-{secrets.token_hex(4)}"
-
-
-def _check_count(flag: str, given: int | None, least: int, most: int) -> None:
-    if given is not None and (type(given) is not int or not least <= given <= most):
-        raise InputError(f"{flag} can't be {given!r}.", f"Give a whole number from {least} to {most}.")
 
 
 def on_host(job: Job, host: Host, google_credentials: str | None) -> Job:

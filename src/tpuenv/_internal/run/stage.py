@@ -185,7 +185,7 @@ def _for_gke(request: Request, job: Job, chosen: Chosen) -> Launch:
         job,
         accelerator,
         request.topology,
-        request.secrets,
+        list(request.secrets),
         request.service_account,
         request.placement(),
         jobset.RESTARTS if request.restarts is None else request.restarts,

@@ -1,17 +1,15 @@
 """`tpuenv list`."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tpuenv import api
-from tpuenv.cli.common import MAIN_PACKAGES, Arguments, Result, command, table
+from tpuenv._internal.options.shared import InProject
+from tpuenv.cli import common
+from tpuenv.cli.common import MAIN_PACKAGES, Arguments, Result, table
 
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
-
-
-def register(commands: "Commands") -> None:
-    command(commands, "list", run, "show the targets, with their main versions and levels", "tpuenv list")
+OPTIONS = InProject
+EXAMPLES = ("tpuenv list",)
 
 
 def run(_: Arguments) -> Result:
@@ -23,16 +21,9 @@ def run(_: Arguments) -> Result:
 def _data(target: "api.TargetInfo") -> dict[str, Any]:
     if target.problem:
         return {"name": target.name, "error": target.problem}
-    return {
-        "name": target.name,
-        "description": target.description,
-        "accelerator": target.accelerator,
-        "python": target.python,
-        "versions": {name: target.versions[name] for name in MAIN_PACKAGES if name in target.versions},
-        "lock": target.lock,
-        "level": target.level,
-        "no_tpu": target.no_tpu,
-    }
+    data = common.pick(target, "name", "description", "accelerator", "python", "lock", "level", "no_tpu")
+    data["versions"] = {name: target.versions[name] for name in MAIN_PACKAGES if name in target.versions}
+    return data
 
 
 def _row(target: "api.TargetInfo") -> list[str]:

@@ -2,24 +2,19 @@
 
 import textwrap
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from tpuenv import api
+from tpuenv._internal.options.images import TargetOptions
 from tpuenv._internal.utils import ui
 from tpuenv.cli import common
 from tpuenv.cli.common import Arguments, Result
 
-if TYPE_CHECKING:
-    from tpuenv.cli.common import Commands
-
-
-def register(commands: "Commands") -> None:
-    summary = "show where an image's bytes go, and which targets share its layers"
-    common.add_image_options(common.command(commands, "inspect", run, summary, "tpuenv inspect tpu-vm-v4"))
+OPTIONS = TargetOptions
+EXAMPLES = ("tpuenv inspect tpu-vm-v4",)
 
 
 def run(arguments: Arguments) -> Result:
-    image = api.inspect(arguments.target, **common.image_options(arguments))
+    image = api.inspect(**common.keywords(arguments))
     rows = [("LAYER", "SIZE", "SHARE", "UNPACKED", "HOLDS")]
     listed = []
     shared: Counter[str] = Counter()
@@ -36,10 +31,5 @@ def run(arguments: Arguments) -> Result:
     total = f"{ui.size(image.size)} in {len(image.layers)} layers, {ui.size(image.unpacked_size)} unpacked"
     lines = [common.table(rows), "", f"{image.name}: {total}"]
     lines += [f"  shares {ui.size(size)} with {name}" for name, size in sorted(shared.items())]
-    data = {
-        "name": image.name,
-        "digest": image.digest,
-        "size": image.size,
-        "unpacked_size": image.unpacked_size,
-    }
+    data = common.pick(image, "name", "digest", "size", "unpacked_size")
     return common.outcome(image, data | {"layers": listed}, "\n".join(lines))
