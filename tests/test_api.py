@@ -5,6 +5,7 @@ import fcntl
 import inspect
 import io
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -102,7 +103,10 @@ def test_a_bad_answer_is_a_result_and_can_be_raised(elsewhere, engine):
         (lambda: api.lock("colab", as_of="March"), "is not a date"),
         (lambda: api.certify("colab", require="gold"), "require can't be 'gold'"),
         (lambda: api.certify("colab", deadline=0), "deadline can't be 0"),
-        (lambda: api.run("colab", "python train.py"), "a list of words"),
+        (lambda: api.run("colab", "python train.py"), "a list of arguments"),
+        (lambda: api.certify("colab", require=None), "require can't be None"),
+        (lambda: api.doctor(deadline=2_000_001), "deadline can't be 2000001"),
+        (lambda: api.run("colab", grace=1.5), "grace can't be 1.5"),
     ],
 )
 def test_bad_arguments_are_our_errors(call, said, folder):
@@ -137,15 +141,42 @@ def test_each_function_is_documented_and_has_a_typed_result(name, shipped):
     assert result == list[str] or (dataclasses.is_dataclass(result) and issubclass(result, api.Result))
 
 
-def test_every_lazy_name_is_offered():
-    assert {name for names in api._MODULES.values() for name in names} <= set(api.__all__)
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if not name.endswith("_names")])
+def test_help_explains_each_keyword(name):
+    function = getattr(api, name)
+    for keyword in inspect.signature(function).parameters:
+        assert re.search(rf"^    {keyword}( \(.*\))?: \S", function.__doc__, re.MULTILINE)
 
 
-def test_importing_the_api_and_the_command_line_loads_no_stage():
+def test_a_signature_has_the_declared_types_and_defaults():
+    parameters = inspect.signature(api.run).parameters
+    assert list(parameters)[:2] == ["target", "command"]
+    assert str(parameters["target"]) == "target: str"
+    assert str(parameters["placement_policy"]) == "placement_policy: str | None = None"
+    assert parameters["placement_policy"].kind == inspect.Parameter.KEYWORD_ONLY
+
+
+def test_mypy_catches_a_wrong_call(tmp_path):
+    calls = [
+        'api.run("t", ["true"], slices=2, env="A=1").status',
+        'api.run("t", slicez=2)',
+        'api.run("t", slices="2")',
+        'api.run("t", engine="qemu")',
+        'api.install("t")',
+        'api.build("t").level',
+        'api.bake("t")',
+    ]
+    program = "\n".join(["from tpuenv import api", *calls])
+    command = [sys.executable, "-m", "mypy", "--config-file=", f"--cache-dir={tmp_path}", "-c", program]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"<string>:(\d+): error", said) == ["3", "4", "5", "6", "7", "8"]
+
+
+def test_help_loads_nothing_slow():
     script = "import sys, tpuenv.api, tpuenv.cli.main as cli; cli.parser(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert [
-        name
-        for name in loaded
-        if name.startswith(("tpuenv._internal.lock", "tpuenv._internal.build", "requests", "docker"))
-    ] == []
+    assert {name.split(".")[2] for name in loaded if name.startswith("tpuenv._internal.")} == {
+        "options",
+        "utils",
+    }
+    assert {"requests", "docker", "msgspec"}.isdisjoint(loaded)

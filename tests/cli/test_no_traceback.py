@@ -66,7 +66,7 @@ def test_a_current_folder_that_is_gone(folder):
     [["doctor", "--deadline", "9" * 30], ["build", "colab", "--find-links", "x" * 5000]],
 )
 def test_an_argument_past_the_systems_limits(arguments):
-    assert "argument --" in tpuenv(*arguments, status=2).err
+    assert arguments[-2] in tpuenv(*arguments, status=2).err
 
 
 def test_a_bug_is_one_json_object_with_no_login(monkeypatch):
