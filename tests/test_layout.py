@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tpuenv._internal.layers import code_hash
-
 
 @pytest.fixture
 def copy(shipped, tmp_path):
@@ -37,14 +35,3 @@ def test_each_contract_catches_an_import_inside_a_function(copy):
     done = subprocess.run(command, cwd=copy, env=env, capture_output=True, text=True)
     assert done.returncode == 1
     assert "Contracts: 0 kept" in done.stdout
-
-
-@pytest.mark.parametrize(
-    "path", ["_internal/model/manifest.py", "_internal/archive/entries.py", "_internal/prefix/parts.py"]
-)
-def test_a_change_to_the_code_that_makes_layers_changes_their_keys(path, copy, monkeypatch):
-    monkeypatch.setattr(code_hash, "_PACKAGE", copy / "tpuenv/_internal")
-    before = code_hash.code_hash.__wrapped__()
-    with (copy / "tpuenv" / path).open("a") as source:
-        source.write("\n")
-    assert code_hash.code_hash.__wrapped__() != before

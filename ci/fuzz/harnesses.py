@@ -8,13 +8,12 @@ from pathlib import Path
 from ci.fuzz import packing
 from smoke.binary import demangle, elf, numpy_abi
 from smoke.binary.loader import read_cache
-from tpuenv._internal import debian
 from tpuenv._internal.archive import entries
-from tpuenv._internal.debian import loader
+from tpuenv._internal.debian import configure, loader, scripts, unpack
 from tpuenv._internal.doctor import diagnosis
 from tpuenv._internal.doctor.reading import read_file
 from tpuenv._internal.doctor.report import Report
-from tpuenv._internal.layers.plan import DAMAGE
+from tpuenv._internal.layers.contents import DAMAGE
 from tpuenv._internal.model import certificate, target
 from tpuenv._internal.model.manifest import PREFIX, Wheel, site_packages
 from tpuenv._internal.oci.layer import LayerWriter
@@ -22,7 +21,7 @@ from tpuenv._internal.requirements import listing, reading
 from tpuenv._internal.status import site
 from tpuenv._internal.status.rows import Row
 from tpuenv._internal.utils import files, ui
-from tpuenv._internal.wheel import unpack as wheel_unpack
+from tpuenv._internal.wheel.unpack import wheel_entries
 from tpuenv.errors import TpuenvError
 
 Harness = Callable[[bytes, Path], None]
@@ -61,7 +60,7 @@ def read_wheel(data: bytes, scratch: Path) -> None:
     pin = Wheel(name="x", version="1", url=path.name, sha256="", size=0, destination=site_packages("3.12"))
     writer = LayerWriter(io.BytesIO())
     with suppress(*DAMAGE):
-        for entry in wheel_unpack.entries(path, pin):
+        for entry in wheel_entries(path, pin):
             assert entry.path.startswith(f"{PREFIX}/"), "a wheel wrote outside the prefix"
             writer.add(entry)
 
@@ -69,9 +68,9 @@ def read_wheel(data: bytes, scratch: Path) -> None:
 def read_deb(data: bytes, scratch: Path) -> None:
     packed = packing.deb(packing.members(data)) if data.startswith(packing.MARK) else data
     path = _saved(scratch / "x.deb", packed)
-    _write_layer(debian.payload(path))
-    debian.skipped_scripts([path])
-    _write_layer(debian.state([path], []))
+    _write_layer(unpack.payload(path))
+    scripts.skipped_scripts([path])
+    _write_layer(configure.state([path], []))
 
 
 _KINDS = {b"version =": "uv.lock", b"import ": "setup.py", b"name:": "environment.yml"}

@@ -11,9 +11,8 @@ from fixtures.debian import BASE, LIB, Link, Package, ar, certificate, library, 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._internal import debian
 from tpuenv._internal.archive.entries import Entry, file
-from tpuenv._internal.debian import archive
+from tpuenv._internal.debian import archive, configure, layout, unpack
 from tpuenv._internal.oci.layer import LayerWriter
 from tpuenv.errors import FaultError
 
@@ -28,7 +27,7 @@ class Tree(dict[str, Entry]):
 
 
 def configured(folder: Path, *extra: Package, first: Iterable[str] = ()) -> Tree:
-    return Tree(debian.state([package.write(folder) for package in (*BASE, *extra)], list(first)))
+    return Tree(configure.state([package.write(folder) for package in (*BASE, *extra)], list(first)))
 
 
 def test_payload_merges_usr_and_leaves_out_docs(tmp_path: Path) -> None:
@@ -45,7 +44,7 @@ def test_payload_merges_usr_and_leaves_out_docs(tmp_path: Path) -> None:
         "/var/run/tool/pid": b"",
     }
     package = Package("tool", "1", {"Multi-Arch": "same"}, files, {"postinst": "#!/bin/sh\n"})
-    tree, info = Tree(debian.payload(package.write(tmp_path))), "/var/lib/dpkg/info/tool:amd64"
+    tree, info = Tree(unpack.payload(package.write(tmp_path))), "/var/lib/dpkg/info/tool:amd64"
     assert {path for path, entry in tree.items() if entry.kind != "dir"} == {
         *("/usr/bin/tool", "/usr/bin/twin", "/usr/bin/moved", "/usr/share/tool/help", "/run/tool/pid"),
         *("/usr/share/doc/tool/copyright", "/usr/share/doc/other"),
@@ -60,11 +59,11 @@ def test_payload_merges_usr_and_leaves_out_docs(tmp_path: Path) -> None:
 
 
 def test_no_layer_resets_a_special_mode(tmp_path: Path) -> None:
-    upper = debian.payload(Package("a", files={"/tmp/a": b""}).write(tmp_path))
-    for entries in (debian.skeleton(), upper, debian.keep_modes([file("/tmp/deep/a", "")])):
+    upper = unpack.payload(Package("a", files={"/tmp/a": b""}).write(tmp_path))
+    for entries in (layout.skeleton(), upper, layout.keep_modes([file("/tmp/deep/a", "")])):
         assert Tree(entries)["/tmp"].mode == 0o1777
     assert configured(tmp_path)["/root"].mode == 0o700
-    assert Tree(debian.skeleton())["/lib64"].link == "usr/lib64"
+    assert Tree(layout.skeleton())["/lib64"].link == "usr/lib64"
 
 
 def test_state_records_packages_users_and_trust(tmp_path: Path) -> None:
@@ -123,7 +122,7 @@ def test_the_loader_finds_libraries_by_soname_and_ours_first(tmp_path: Path) -> 
 def test_state_ignores_the_order_of_packages(tmp_path: Path) -> None:
     def digests(debs: list[Path]) -> tuple[str, str]:
         writer = LayerWriter(io.BytesIO())
-        writer.add_all(debian.state(debs, []))
+        writer.add_all(configure.state(debs, []))
         return writer.finish()
 
     debs = [package.write(tmp_path) for package in BASE]
@@ -132,7 +131,7 @@ def test_state_ignores_the_order_of_packages(tmp_path: Path) -> None:
 
 def test_state_needs_the_list_of_users() -> None:
     with pytest.raises(FaultError, match=r"passwd\.master"):
-        list(debian.state([], []))
+        list(configure.state([], []))
 
 
 CONTROL = tar({"/control": Package("a").control.encode()})
@@ -155,13 +154,13 @@ CONTROL = tar({"/control": Package("a").control.encode()})
 def test_a_damaged_package_is_a_fault(tmp_path: Path, data: bytes, message: str) -> None:
     (path := tmp_path / "a.deb").write_bytes(data)
     with pytest.raises(FaultError, match=message):
-        Tree(debian.payload(path))
+        Tree(unpack.payload(path))
 
 
 def test_what_is_held_in_memory_is_bounded(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(archive, "MAX_READ", 10)
     with pytest.raises(FaultError, match="too large"):
-        debian.payload(Package("a").write(tmp_path))
+        unpack.payload(Package("a").write(tmp_path))
 
 
 SOUND = Package("a", files={"/a": b"content"}).deb
@@ -175,6 +174,6 @@ def test_damage_anywhere_is_harmless_or_a_fault(
     path = tmp_path_factory.getbasetemp() / "damaged.deb"
     path.write_bytes(SOUND[:position] + byte + SOUND[position + 1 :])
     try:
-        assert Tree(debian.payload(path)).text("/a") == "content"
+        assert Tree(unpack.payload(path)).text("/a") == "content"
     except FaultError as error:
         assert "not a sound Debian package" in error.message

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tpuenv._internal.archive.entries import file
-from tpuenv._internal.debian import loader, scripts, skipped_scripts, trust
+from tpuenv._internal.debian import loader, scripts, trust
 from tpuenv.errors import FaultError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -20,7 +20,7 @@ INSTALL = "update-alternatives --quiet \\\n --install /bin/a a /bin/b 5"
 
 
 def test_only_a_script_with_other_work_is_named(tmp_path: Path) -> None:
-    assert skipped_scripts([package.write(tmp_path) for package in (*BASE, *OPTIONAL)]) == ["hello"]
+    assert scripts.skipped_scripts([package.write(tmp_path) for package in (*BASE, *OPTIONAL)]) == ["hello"]
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuenv._internal.archive import folder
-from tpuenv._internal.conda import unpack as conda_unpack
+from tpuenv._internal.conda.unpack import conda_entries, relocate
 from tpuenv._internal.model.manifest import PREFIX, Conda, Wheel, site_packages
 from tpuenv._internal.utils import ui
-from tpuenv._internal.wheel import unpack as wheel_unpack
+from tpuenv._internal.wheel.unpack import wheel_entries
 from tpuenv.errors import FaultError
 
 SITE = site_packages("3.12")
@@ -26,7 +26,7 @@ def install(tmp_path, files, **options):
     )
     (tmp_path / name).write_bytes(data)
     pin = Wheel(**COMMON, url=name, destination=SITE, **options)
-    folder.write(wheel_unpack.entries(tmp_path / name, pin), tmp_path, PREFIX)
+    folder.write(wheel_entries(tmp_path / name, pin), tmp_path, PREFIX)
     return tmp_path / SITE.removeprefix(f"{PREFIX}/")
 
 
@@ -79,7 +79,7 @@ def test_a_conda_package_is_moved_to_the_prefix(tmp_path, suffix):
     pin = Conda(**COMMON, url=f"demo{suffix}", destination=PREFIX, build="0")
     found = {
         entry.path: (entry.mode, entry.uid, entry.read())
-        for entry in conda_unpack.entries(tmp_path / "package", pin)
+        for entry in conda_entries(tmp_path / "package", pin)
     }
     moved = f"\0{PREFIX}/a:{PREFIX}/b".ljust(len(files["lib/x.so"]) - 3, "\0") + "end"
     assert found == {
@@ -91,9 +91,7 @@ def test_a_conda_package_is_moved_to_the_prefix(tmp_path, suffix):
 @given(st.lists(st.sampled_from([b"\0", b"/old/path", b"/old", b"x"]), max_size=20), st.integers(1, 12))
 def test_relocation_moves_nothing_wherever_the_chunks_end(parts, size):
     data = b"".join(parts)
-    found = b"".join(
-        conda_unpack.relocate([data[i : i + size] for i in range(0, len(data), size)], b"/old/path", b"/n")
-    )
+    found = b"".join(relocate([data[i : i + size] for i in range(0, len(data), size)], b"/old/path", b"/n"))
     assert found == b"\0".join(s.replace(b"/old/path", b"/n").ljust(len(s), b"\0") for s in data.split(b"\0"))
 
 
@@ -104,7 +102,7 @@ SOUND = {"demo.py": "print(1)\n" * 9, f"{INFO}/WHEEL": "Wheel-Version: 1.0\n", f
 def unpacked(tmp_path, data):
     (tmp_path / "demo.whl").write_bytes(data)
     pin = Wheel(**COMMON, url="demo.whl", destination=SITE)
-    return [(entry.path, entry.read()) for entry in wheel_unpack.entries(tmp_path / "demo.whl", pin)]
+    return [(entry.path, entry.read()) for entry in wheel_entries(tmp_path / "demo.whl", pin)]
 
 
 def test_a_newer_wheel_format_is_refused_or_warned_of(tmp_path):
@@ -161,4 +159,4 @@ def test_a_conda_package_with_a_damaged_list_of_paths(tmp_path):
         archive.add(tmp_path / "paths.json", "info/paths.json")
     pin = Conda(**COMMON, url="demo.tar.bz2", destination=PREFIX, build="0")
     with pytest.raises(zipfile.BadZipFile, match=r"paths\.json is damaged"):
-        list(conda_unpack.entries(tmp_path / "package", pin))
+        list(conda_entries(tmp_path / "package", pin))

@@ -15,7 +15,7 @@ from tpuenv._internal.layers import making
 from tpuenv._internal.model.manifest import Conda, Manifest, Wheel, site_packages
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.utils import files, places
-from tpuenv._internal.wheel import unpack as wheel_unpack
+from tpuenv._internal.wheel import unpack
 
 GOLDEN = {
     "gzip": {
@@ -99,9 +99,9 @@ def test_a_rebuild_trusts_no_cached_bytecode_and_matches(certified):
 
 @pytest.mark.parametrize("certified", ["", 'compression = "zstd"'], indirect=True)
 def test_a_mismatch_names_the_layer_and_the_file(certified, monkeypatch):
-    file = wheel_unpack.file
+    file = unpack.file
     monkeypatch.setattr(
-        wheel_unpack,
+        unpack,
         "file",
         lambda path, data, *mode: file(path, "other" if "six-2.0.dist-info/INST" in path else data, *mode),
     )

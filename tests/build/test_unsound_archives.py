@@ -5,13 +5,13 @@ import tarfile
 import pytest
 from fixtures.debian import Package, ar, tar
 
-from tpuenv._internal import debian
+from tpuenv._internal.debian.unpack import payload
 from tpuenv.errors import FaultError
 
 
 def unpack(tmp_path, data):
     (tmp_path / "x.deb").write_bytes(data)
-    return list(debian.payload(tmp_path / "x.deb"))
+    return list(payload(tmp_path / "x.deb"))
 
 
 def test_a_negative_size_in_the_outer_archive(tmp_path):

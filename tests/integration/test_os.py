@@ -13,9 +13,9 @@ from pathlib import Path
 import docker
 import pytest
 
-from tpuenv._internal import debian
 from tpuenv._internal.archive.entries import Entry, symlink
 from tpuenv._internal.cache.directory import Cache
+from tpuenv._internal.debian import configure, layout, scripts, unpack
 from tpuenv._internal.debian.pinning import add_packages
 from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.model.os_pins import read
@@ -47,13 +47,13 @@ def add(archive: tarfile.TarFile, name: str, data: bytes) -> None:
 @contextmanager
 def loaded(store: Store, pins: Sequence[Deb]) -> Iterator[str]:
     def files(layer: str) -> Iterator[Entry]:
-        return chain.from_iterable(debian.payload(store.fetch(pin)) for pin in pins if pin.layer == layer)
+        return chain.from_iterable(unpack.payload(store.fetch(pin)) for pin in pins if pin.layer == layer)
 
     store.fetch_all(pins)
     layers: list[Iterable[Entry]] = [
-        chain(debian.skeleton(), files("os")),
+        chain(layout.skeleton(), files("os")),
         chain(files("system"), [symlink(FIRST, "/usr/lib/x86_64-linux-gnu/libstdc++.so.6")]),
-        debian.state([store.fetch(pin) for pin in pins], [FIRST]),
+        configure.state([store.fetch(pin) for pin in pins], [FIRST]),
     ]
     tag, stream, digests = f"tpuenv-test-os:{secrets.token_hex(6)}", io.BytesIO(), []
     with tarfile.open(fileobj=stream, mode="w") as archive:
@@ -161,5 +161,5 @@ def test_system_packages_work(store: Store) -> None:
     """
     with loaded(store, pins) as image:
         assert shell(image, script).split() == ["main", "/usr/bin/less", "1777"]
-    skipped = debian.skipped_scripts([store.fetch(pin) for pin in pins if pin.layer == "system"])
+    skipped = scripts.skipped_scripts([store.fetch(pin) for pin in pins if pin.layer == "system"])
     assert {"git", "less", "libblas3", "zlib1g-dev"} & set(skipped) == {"git"}

@@ -12,7 +12,8 @@ from fixtures.pinned import SITE, Shelf
 from fixtures.world import locked, tpuenv
 
 from tpuenv._internal.install.stage import lay_down
-from tpuenv._internal.prefix import place, record, suite
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.prefix import checking, kernel_spec, place, record, suite
 from tpuenv._internal.utils import files, places, ui
 from tpuenv.errors import FaultError
 
@@ -32,7 +33,7 @@ class Installed:
 
     def check(self):
         with ui.directed_to(None) as warnings:
-            suite.require_unchanged(self.prefix, self.lock)
+            checking.require_unchanged(self.prefix, self.lock, Store())
         return warnings
 
     def write(self, name, text="mine"):
@@ -158,7 +159,8 @@ def test_a_home_that_cant_be_written_loses_no_result(env, monkeypatch):
     )
     env.write(place.KERNEL)
     warnings = []
-    assert place.register(env.prefix, "t", warnings.append) is None and "JUPYTER_DATA_DIR" in warnings[0]
+    assert kernel_spec.register(env.prefix, "t", warnings.append) is None
+    assert "JUPYTER_DATA_DIR" in warnings[0]
 
 
 @pytest.fixture

@@ -13,11 +13,12 @@ from fixtures.world import locked, read_lock, tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._internal.conda import unpack as conda_unpack
+from tpuenv._internal.conda.unpack import relocate
 from tpuenv._internal.install import stage as install
 from tpuenv._internal.layers.variants import Variant
 from tpuenv._internal.model import machine, shipped
-from tpuenv._internal.prefix import place, suite
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.prefix import checking, place
 from tpuenv._internal.utils import places
 
 SITE = f"lib/python{packages.PYTHON}/site-packages"
@@ -77,7 +78,7 @@ def test_a_bundle_installs_the_same_files_with_nothing_but_python(mirror, tmp_pa
     command = [sys.executable, "-IS", "bundle/install.py", "--prefix", "env"]
     subprocess.run(command, check=True)
     assert contents("env") == expected
-    suite.require_unchanged(Path("env").absolute(), read_lock())
+    checking.require_unchanged(Path("env").absolute(), read_lock(), Store())
     for name in ("part-0.tpuenv", "bundle.json"):
         Path("bundle", name).write_bytes(b"cut")
         assert f"{name} is damaged" in subprocess.run(command, capture_output=True, text=True).stderr
@@ -121,6 +122,6 @@ def test_the_chip_chooses_and_warns_and_so_does_a_kernel_that_holds_it(folder, m
 
 @given(st.lists(st.sampled_from([b"/placeholder", b"\0", b"/lib", b":"])).map(b"".join))
 def test_a_binary_is_relocated_as_in_an_image(data):
-    assert place._relocated(data, b"/placeholder", b"/new", True) == b"".join(
-        conda_unpack.relocate([data], b"/placeholder", b"/new")
+    assert place.relocated(data, Path("/new"), "/placeholder", "binary") == b"".join(
+        relocate([data], b"/placeholder", b"/new")
     )

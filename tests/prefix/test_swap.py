@@ -35,6 +35,7 @@ def install(prefix, environment):
     warnings = []
     with place.staged(prefix, warn=warnings.append) as root:
         write(root, environment)
+        record.write(root, "t", prefix)
     return warnings
 
 
@@ -120,6 +121,7 @@ def test_a_new_file_system_is_filled_where_it_is(tmp_path):
     with place.staged(tmp_path / "disk") as root:
         assert root.is_relative_to(tmp_path / "disk")
         write(root, NEW)
+        record.write(root, "t", tmp_path / "disk")
     assert os.path.samestat(before, (tmp_path / "disk").stat()) and texts(tmp_path / "disk") == NEW
 
 
@@ -130,6 +132,7 @@ def test_two_installs_at_once_take_turns(tmp_path):
         second.join(0.2)
         assert second.is_alive()
         write(root, OLD)
+        record.write(root, "t", tmp_path / "env")
     second.join()
     assert texts(tmp_path / "env") == NEW and os.listdir(tmp_path) == ["env"]
 

@@ -228,6 +228,6 @@ def test_a_kernel_that_the_user_has_edited_stays(project, monkeypatch):
 def test_a_bundles_installer_leaves_the_users_kernel_alone(tmp_path):
     files.write(tmp_path / place.KERNEL, b"")
     files.write(kernel_spec.path("t"), b"mine")
-    assert place.register(tmp_path, "t") is None and kernel_spec.path("t").read_text() == "mine"
+    assert kernel_spec.register(tmp_path, "t", print) is None and kernel_spec.path("t").read_text() == "mine"
     kernel_spec.path("t").write_bytes(kernel_spec.content(Path("/earlier"), "t"))
-    assert place.register(tmp_path, "t") and kernel_spec.starts(tmp_path, "t")
+    assert kernel_spec.register(tmp_path, "t", print) and kernel_spec.starts(tmp_path, "t")

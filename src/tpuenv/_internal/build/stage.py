@@ -1,9 +1,10 @@
 """The build stage: plan the layers, make those that aren't cached, and describe the image."""
 
+from functools import cache
+
 from tpuenv._internal.conda.interpreter import require_linux
 from tpuenv._internal.layers import making, plan, variants
 from tpuenv._internal.layers.making import Made
-from tpuenv._internal.layers.plan import Step
 from tpuenv._internal.layers.variants import Variant
 from tpuenv._internal.model.manifest import Manifest, Wheel
 from tpuenv._internal.network.downloads import Store
@@ -15,9 +16,10 @@ def variant(
     lock: Manifest, store: Store, no_tpu: bool = False, *, needs_tpu: str = "", rebuild: bool = False
 ) -> Variant:
     """Chooses between the whole image and `-no-tpu`. A libtpu whose layer is cached needs no download."""
+    steps = cache(lambda: plan.steps(lock, store))
 
     def has_layer(pin: Wheel) -> bool:
-        own = [step for step in plan.steps(lock, store) if pin in step.pins]
+        own = [step for step in steps() if pin in step.pins]
         return not (rebuild or making.missing(own, store.cache))
 
     require_linux("Building an image")
@@ -32,7 +34,8 @@ def build(
     `rebuild` trusts nothing cached but the downloads. `made` is told of each new layer as soon as it exists.
     """
     require_linux("Building an image")
-    steps = _steps(lock, store, no_tpu, rebuild)
+    built, _ = plan.variant(lock, no_tpu)
+    steps = plan.steps(built, store, rebuild)
     from_sources = [step for step in steps if any(isinstance(x, Wheel) and x.source for x in step.pins)]
     if not rebuild:
         from_sources = making.missing(from_sources, store.cache)
@@ -49,9 +52,5 @@ def build(
 
 def layer_keys(lock: Manifest, store: Store, *, no_tpu: bool = False) -> dict[str, str]:
     """Gives each layer's key without building it. Layers with equal keys have equal bytes."""
-    return {step.name: making.key(step) for step in _steps(lock, store, no_tpu, rebuild=False)}
-
-
-def _steps(lock: Manifest, store: Store, no_tpu: bool, rebuild: bool) -> list[Step]:
     built, _ = plan.variant(lock, no_tpu)
-    return plan.steps(built, store, rebuild)
+    return {step.name: step.key for step in plan.steps(built, store)}

@@ -1,4 +1,4 @@
-"""Checking for room on a disk before a long job, and making some in the cache."""
+"""Checking for disk space before a long job, and freeing some in the cache."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tpuenv._internal.cache import limit, pruning
 from tpuenv._internal.cache.directory import Cache
+from tpuenv._internal.model.manifest import Conda, Pin, Wheel
 from tpuenv._internal.utils import ui
 from tpuenv.errors import OutsideError
 
@@ -17,6 +18,17 @@ def existing(path: Path) -> Path:
 
 def is_on_caches_disk(path: Path, cache: Cache) -> bool:
     return existing(path).stat().st_dev == existing(cache.root).stat().st_dev
+
+
+def least_size(pin: Pin) -> int:
+    """Gives the space that a pin's files are sure to take, in a layer or unpacked.
+
+    A package is compressed already, so it doesn't shrink. A user's file or a wheel that we built may shrink
+    to nothing, and so may a package of which only a part is taken.
+    """
+    if isinstance(pin, Wheel):
+        return 0 if pin.source or pin.member else pin.size
+    return pin.size if isinstance(pin, Conda) else 0
 
 
 def require(cache: Cache, job: str, least: int, likely: int = 0, folder: Path | None = None) -> None:
@@ -39,7 +51,7 @@ def require(cache: Cache, job: str, least: int, likely: int = 0, folder: Path | 
             with cache.alone() as is_alone:
                 if not is_alone:
                     hint = f"Another tpuenv command is using the cache, so nothing was removed. {hint}"
-                elif _make_room(cache, lacking, wanted - disk.free):
+                elif _free(cache, lacking, wanted - disk.free):
                     return
     if lacking > 0:
         raise OutsideError(
@@ -48,7 +60,7 @@ def require(cache: Cache, job: str, least: int, likely: int = 0, folder: Path | 
         )
 
 
-def _make_room(cache: Cache, lacking: int, wanted: int) -> bool:
+def _free(cache: Cache, lacking: int, wanted: int) -> bool:
     """Frees up to `wanted` bytes, and says so. If it can't free even `lacking`, it removes nothing."""
     spare = limit.removable(cache, pruning.items(cache))
     if sum(item.size for item in spare) < lacking:

@@ -72,6 +72,15 @@ def _read(tree: Path) -> tuple[str, list[_Row]]:
     return msgspec.msgpack.decode((tree / NAME).read_bytes(), type=tuple[str, list[_Row]])
 
 
+def read(tree: Path) -> Listing:
+    """Gives the inventory of a tree that is known to be sound."""
+    return _as_listing(_read(tree)[1])
+
+
+def _as_listing(rows: Iterable[_Row]) -> Listing:
+    return {os.fsdecode(row.name): (row.mode, row.size, row.crc) for row in rows}
+
+
 def size(tree: Path, counted: set[int]) -> int | None:
     """Adds up a tree's files many times faster than a walk. A tree with no sound inventory gives None.
 
@@ -122,7 +131,7 @@ def fault(tree: Path, key: str) -> str:
     """Reads all of the tree, and says how it differs from its inventory. A sound one gives no text."""
     try:
         owner, rows = _read(tree)
-        expected = {os.fsdecode(row.name): (row.mode, row.size, row.crc) for row in rows}
+        expected = _as_listing(rows)
         found = _listing(tree, expected)
     except (OSError, ValueError, msgspec.DecodeError):
         return "it can't be read, or an older tpuenv left it"

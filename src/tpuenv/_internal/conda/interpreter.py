@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tpuenv._internal.archive import folder
-from tpuenv._internal.conda import unpack as conda_unpack
+from tpuenv._internal.cache.code_hash import code_hash
+from tpuenv._internal.conda.unpack import conda_entries
 from tpuenv._internal.model.manifest import Conda
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.utils import files
@@ -29,12 +30,13 @@ def require_linux(job: str) -> None:
 def interpreter(pins: Sequence[Conda], store: Store, only: str = "") -> Path:
     """Unpacks `pins` in the cache, and gives their `python`. `only` is a pattern of the paths to keep."""
     require_linux("This command")
-    key = files.digest(files.canonical([[pin.sha256 for pin in pins], str(store.cache.root), only]))
+    inputs = [code_hash(__name__), [pin.sha256 for pin in pins], str(store.cache.root), only]
+    key = files.digest(files.canonical(inputs))
     prefix = str(store.cache.path("trees", key))
 
     def fill(root: Path) -> None:
         for pin in pins:
-            entries = conda_unpack.entries(store.fetch(pin), pin, prefix)
+            entries = conda_entries(store.fetch(pin), pin, prefix)
             wanted = (entry for entry in entries if re.search(only, entry.path.removeprefix(prefix)))
             folder.write(wanted, root, prefix)
 

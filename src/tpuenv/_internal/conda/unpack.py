@@ -29,7 +29,7 @@ class _Paths(msgspec.Struct):
 
 @contextmanager
 def _part(path: Path, pin: Conda, part: str) -> Iterator[tarfile.TarFile]:
-    """The `info` or the `pkg` tar. The older format has both in one."""
+    """Opens the `info` or the `pkg` tar. The older format has both in one."""
     if pin.filename.endswith(".tar.bz2"):
         with unpacking(), tarfile.open(path, "r:bz2") as archive:
             yield archive
@@ -41,8 +41,8 @@ def _part(path: Path, pin: Conda, part: str) -> Iterator[tarfile.TarFile]:
             yield archive
 
 
-def placeholders(path: Path, pin: Conda) -> dict[str, tuple[str, str]]:
-    """For each file that names the folder it was built in: that text, and "binary" or "text"."""
+def conda_placeholders(path: Path, pin: Conda) -> dict[str, tuple[str, str]]:
+    """Gives, for each file that names the folder it was built in, that text and "binary" or "text"."""
     with _part(path, pin, "info") as archive:
         listing = next(
             (entry.read() for entry in from_tar(archive) if entry.path == "/info/paths.json"), None
@@ -56,8 +56,9 @@ def placeholders(path: Path, pin: Conda) -> dict[str, tuple[str, str]]:
     }
 
 
-def entries(path: Path, pin: Conda, prefix: str = PREFIX, *, relocating: bool = True) -> Iterator[Entry]:
-    marked = placeholders(path, pin) if relocating else {}
+def conda_entries(path: Path, pin: Conda, prefix: str = PREFIX, *, movable: bool = False) -> Iterator[Entry]:
+    """Gives the installed package's entries. `movable` leaves the placeholders for the caller to replace."""
+    marked = {} if movable else conda_placeholders(path, pin)
     with _part(path, pin, "pkg") as archive:
         for entry in from_tar(archive, prefix):
             # Bytecode is made again, reproducibly. With direct_url.json, `pip freeze` would name the

@@ -16,9 +16,9 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
+from tpuenv._internal.cache.code_hash import code_hash
 from tpuenv._internal.context import wheel_layout
 from tpuenv._internal.context.package_source import Survey, as_text
-from tpuenv._internal.layers.code_hash import code_hash
 from tpuenv._internal.model import markers
 from tpuenv._internal.model.manifest import CODE_LAYER, BuildTools, Manifest, OwnPackage, Wheel, site_packages
 from tpuenv._internal.model.target import Target
@@ -76,9 +76,8 @@ class Maker:
 
     def _key(self, *inputs: object) -> str:
         system = [pin.sha256 for pin in (*self.lock.debs, *self.lock.conda, *self.tools.wheels)]
-        return files.digest(
-            json.dumps([code_hash(), self.package.name, self.package.code, system, inputs]).encode()
-        )
+        code = code_hash(__name__, besides=("engines.choice", "model.project", "model.target"))
+        return files.digest(json.dumps([code, self.package.name, self.package.code, system, inputs]).encode())
 
     def built(self, rebuild: bool = False) -> Built:
         wanted = self._wanted()

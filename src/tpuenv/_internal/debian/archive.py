@@ -34,8 +34,8 @@ def _check_sizes(stream: IO[bytes]) -> None:
 
 
 class Archive:
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.name
+    def __init__(self, path: Path, filename: str = "") -> None:
+        self.path, self.name = path, filename or path.name
         self.info = {
             entry.path[1:]: self.read(entry) for entry in self._entries("control") if entry.kind == "file"
         }

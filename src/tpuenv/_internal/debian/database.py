@@ -1,7 +1,7 @@
 """dpkg's database, as it stands once every package is configured."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from debian.deb822 import Deb822
 
@@ -9,7 +9,6 @@ from tpuenv._internal.archive.entries import Entry, directory, file, symlink
 from tpuenv._internal.debian.archive import Archive
 from tpuenv._internal.debian.layout import excluded, merged
 from tpuenv._internal.debian.scripts import Alternative
-from tpuenv._internal.debian.survey import Survey
 
 _HOME = "/var/lib/dpkg"
 # dash's script claims these, so that an upgrade of bash leaves them alone.
@@ -19,9 +18,9 @@ _DASH_DIVERSIONS = {
 }
 
 
-def entries(surveys: Sequence[Survey]) -> Iterator[Entry]:
-    archives = [found.archive for found in surveys]
-    yield file(f"{_HOME}/status", "".join(map(_status, surveys)))
+def entries(archives: Mapping[Archive, Mapping[str, str]]) -> Iterator[Entry]:
+    """Gives the database. `archives` has each package with the MD5 of each of its conffiles."""
+    yield file(f"{_HOME}/status", "".join(_status(*package) for package in archives.items()))
     yield file(f"{_HOME}/available", "")
     yield file(f"{_HOME}/info/format", "1\n")  # names in info/ carry the architecture where needed
     yield directory(f"{_HOME}/updates")
@@ -30,11 +29,11 @@ def entries(surveys: Sequence[Survey]) -> Iterator[Entry]:
     yield from _triggers(archives)
 
 
-def _status(found: Survey) -> str:
-    paragraph = Deb822({"Package": found.archive.name, "Status": "install ok installed"})
-    paragraph.update(found.archive.control)
-    if found.conffiles:
-        paragraph["Conffiles"] = "".join(f"\n {path} {md5}" for path, md5 in sorted(found.conffiles.items()))
+def _status(archive: Archive, conffiles: Mapping[str, str]) -> str:
+    paragraph = Deb822({"Package": archive.name, "Status": "install ok installed"})
+    paragraph.update(archive.control)
+    if conffiles:
+        paragraph["Conffiles"] = "".join(f"\n {path} {md5}" for path, md5 in sorted(conffiles.items()))
     return f"{paragraph}\n"
 
 

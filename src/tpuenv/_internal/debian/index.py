@@ -1,27 +1,33 @@
 """Debian's package indexes: fetched, checked against the signed release file, and looked up by name."""
 
+import datetime
 import lzma
 import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import msgspec
-from debian.deb822 import Deb822
+import pysequoia
+from debian.deb822 import Deb822, Release
 from debian.debian_support import Version
 
-from tpuenv._internal.debian import release as debian_release
 from tpuenv._internal.debian.package import Package, relations
 from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.network.settings import DEBIAN, Service
-from tpuenv._internal.utils import files
+from tpuenv._internal.utils import files, places, ui
 from tpuenv._internal.utils.logins import redact
-from tpuenv.errors import NotFoundError, OutsideError, UnreachableError
+from tpuenv.errors import InputError, NotFoundError, OutsideError, UnreachableError
 
 RELEASE = "bookworm"
 SUITES = {"debian": RELEASE, "debian-security": f"{RELEASE}-security"}
+KEYRING = places.DATA / "debian-archive-keyring.gpg"
+"""A copy of that file in Debian's package debian-archive-keyring 2023.3+deb12u2."""
+_KEYRING_VARIABLE = "TPUENV_DEBIAN_KEYRING"
 _PACKAGES = "main/binary-amd64/Packages.xz"
 _KEYS = re.compile(rb"\n(Package|Provides|Essential): *(.*)")
 _HINT = "The mirror may be in the middle of an update. Try again, or set TPUENV_DEBIAN_MIRROR."
@@ -81,7 +87,7 @@ def _package(archive: str, control: Deb822) -> Package:
     return Package.of(msgspec.convert(pin, Deb), control)
 
 
-def load(store: Store) -> Index:
+def load_index(store: Store) -> Index:
     try:
         return Index({name: lzma.decompress(_fetch(store, name).read_bytes()) for name in SUITES})
     except (lzma.LZMAError, ValueError) as error:
@@ -104,7 +110,7 @@ def _fetch(store: Store, archive: str) -> Path:
 def _fetch_from(store: Store, mirror: str, suite: str, service: Service) -> Path:
     folder = f"{mirror}/dists/{suite}"
     url = f"{folder}/InRelease"
-    release = debian_release.read(store.http.get(url, service).content, suite, redact(url))
+    release = _signed_release(store.http.get(url, service).content, suite, redact(url))
     try:
         listed = [row["sha256"] for row in release.get("SHA256", ()) if row["name"] == _PACKAGES]
     except (KeyError, TypeError, ValueError):
@@ -125,3 +131,38 @@ def _fetch_from(store: Store, mirror: str, suite: str, service: Service) -> Path
             os.replace(partial, path)
         os.utime(path)
     return path
+
+
+def _signed_release(data: bytes, suite: str, url: str) -> Release:
+    """Gives the signed part of `InRelease`, if a trusted key has signed it for this suite."""
+    keys = _trusted_keys()
+    try:
+        text = pysequoia.verify(bytes=data, store=lambda _: keys).bytes or b""
+    except (RuntimeError, OSError):
+        raise UnreachableError(
+            f"{url} has no valid signature by Debian.",
+            f"Check the mirror and this machine's clock. If the mirror signs with a key of its own, name "
+            f"that key's file in {_KEYRING_VARIABLE}.",
+        ) from None
+    release = Release(text.decode(errors="replace"))
+    # The same keys sign other suites, whose packages would not fit together with ours.
+    if (codename := release.get("Codename", "")) != suite:
+        raise UnreachableError(f"{url} is that of {codename!r}, and not of {suite}.", "Check the mirror.")
+    with suppress(ValueError):
+        until = parsedate_to_datetime(release.get("Valid-Until", "")).date()
+        if until < datetime.datetime.now(datetime.timezone.utc).date():
+            ui.warn(f"{url} expired on {until}, so this mirror lacks the security updates since then.")
+    return release
+
+
+def _trusted_keys() -> list[pysequoia.Cert]:
+    keys = pysequoia.Cert.split_file(str(KEYRING))
+    if path := os.environ.get(_KEYRING_VARIABLE):
+        try:
+            keys += pysequoia.Cert.split_file(path)
+        except (RuntimeError, OSError, ValueError):
+            raise InputError(
+                f"{path}, which {_KEYRING_VARIABLE} names, can't be read as OpenPGP keys.",
+                "Export the public key with `gpg --export`, or unset the variable.",
+            ) from None
+    return keys

@@ -1,23 +1,19 @@
 """Pins the operating system: the set that all targets share, and what one target adds to it."""
 
 import difflib
-import lzma
-import tarfile
 from collections.abc import Sequence
 
-from debian.arfile import ArError
-from debian.debfile import DebError, DebFile
 from msgspec.structs import replace
 
-from tpuenv._internal.debian import index as debian_index
-from tpuenv._internal.debian.index import RELEASE, Index
+from tpuenv._internal.debian.archive import Archive
+from tpuenv._internal.debian.index import RELEASE, Index, load_index
 from tpuenv._internal.debian.package import Package, Relation
 from tpuenv._internal.debian.solver import Solver
 from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.model.os_pins import FORMAT, OsPins
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.utils import files
-from tpuenv.errors import FaultError, InputError
+from tpuenv.errors import InputError
 
 BASE = (
     "apt",
@@ -37,7 +33,7 @@ SANDBOX = ("bubblewrap",)
 
 def resolve_os(store: Store) -> OsPins:
     """Pins today's packages."""
-    index = debian_index.load(store)
+    index = load_index(store)
     base = Solver(index).solve([*index.essential, *BASE])
     sandbox = Solver(index).solve(SANDBOX)
     return OsPins(
@@ -54,7 +50,7 @@ def add_packages(
     """Pins `base`, and `names` with all that they depend on. Pins of `previous` stay where they can."""
     if not names:
         return tuple(base)
-    index = debian_index.load(store)
+    index = load_index(store)
     solver = Solver(index, _describe(store, index, base), _describe(store, index, previous))
     for name in names:
         _check_name(name, solver, index)
@@ -68,7 +64,7 @@ def add_packages(
 
 def unknown(store: Store, names: Sequence[str]) -> list[str]:
     """Picks the names that our release of Debian has no package for."""
-    solver = Solver(debian_index.load(store))
+    solver = Solver(load_index(store))
     return [name for name in names if not solver.candidates(Relation(name))]
 
 
@@ -89,19 +85,11 @@ def _describe(store: Store, index: Index, pins: Sequence[Deb]) -> list[Package]:
         if listed:
             found.append(Package(pin, listed.priority, listed.depends, listed.conflicts, listed.provides))
             continue
-        with store.fetch(pin).open("rb") as stream:
-            try:
-                found.append(Package.of(pin, DebFile(fileobj=stream).debcontrol()))
-            except (
-                ArError,
-                DebError,
-                EOFError,
-                OSError,
-                ValueError,
-                lzma.LZMAError,
-                tarfile.TarError,
-            ) as error:
-                raise FaultError(f"{pin.filename} is not a sound Debian package: {error}.") from None
+        archive = Archive(store.fetch(pin), pin.filename)
+        try:
+            found.append(Package.of(pin, archive.control))
+        except ValueError as error:
+            raise archive.fault(error) from None
     return found
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from tpuenv._internal.debian.archive import Archive
 
 _KEYWORDS = {"if", "then", "elif", "else", "!", "{", "}", "fi", "esac"}
-_IDLE = {
+_IGNORED = {
     *(":", "[", "case", "echo", "exit", "set", "test", "true"),
     "dpkg-maintscript-helper",  # acts on upgrades only
     "ldconfig",  # we write its cache
     "update-menus",  # called only where a desktop's menu system is installed
 }
-_IDLE_PAIRS = {
+_IGNORED_PAIRS = {
     ("command", "-v"),
     ("dpkg", "--compare-versions"),
     ("update-alternatives", "--remove"),  # of what an older version registered
@@ -56,7 +56,7 @@ def skipped_scripts(debs: Sequence[Path]) -> list[str]:
 def reproduced(script: str) -> bool:
     if script and not re.match(r"#! ?(/usr)?/bin/(ba|da)?sh\b", script):
         return False
-    return all(_is_idle(words) or alternative(words) for words in commands(script))
+    return all(_is_ignored(words) or alternative(words) for words in commands(script))
 
 
 def commands(script: str) -> Iterator[list[str]]:
@@ -81,10 +81,10 @@ def commands(script: str) -> Iterator[list[str]]:
                 words.append(token)
 
 
-def _is_idle(words: list[str]) -> bool:
+def _is_ignored(words: list[str]) -> bool:
     writes_or_runs = any(word in (">", ">>", "(") or "`" in word or "$(" in word for word in words)
     pair = tuple(word for word in words if word != "--quiet")[:2]
-    return (words[0] in _IDLE or pair in _IDLE_PAIRS) and not writes_or_runs
+    return (words[0] in _IGNORED or pair in _IGNORED_PAIRS) and not writes_or_runs
 
 
 def alternative(words: list[str]) -> Alternative | None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tpuenv._internal import debian
 from tpuenv._internal.archive import folder
 from tpuenv._internal.cache.directory import Cache
+from tpuenv._internal.debian.unpack import payload
 from tpuenv._internal.engines import overlays, rootfs
 from tpuenv._internal.engines.base import Container, Unavailable
 from tpuenv._internal.model.manifest import Deb
@@ -74,7 +74,7 @@ class Sandbox:
 
         def fill(root: Path) -> None:
             for pin in pins:
-                folder.write(debian.payload(store.fetch(pin)), root)
+                folder.write(payload(store.fetch(pin)), root)
 
         tools = store.cache.tree(files.digest(files.canonical([pin.sha256 for pin in pins])), fill)
         libraries = f"{tools}/usr/lib/x86_64-linux-gnu"

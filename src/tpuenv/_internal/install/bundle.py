@@ -3,19 +3,20 @@
 import os
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from tpuenv._internal.archive.entries import Entry
 from tpuenv._internal.cache import disk_space
-from tpuenv._internal.install import stage as install
+from tpuenv._internal.install.stage import obtain
 from tpuenv._internal.layers import plan
-from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.model.manifest import PREFIX, Manifest, Pin
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.layer import LayerWriter
-from tpuenv._internal.prefix import kernel_spec, parts, place, record, swap
-from tpuenv._internal.prefix.parts import Part, Placeholders
+from tpuenv._internal.prefix import kernel_spec, packages, parts, place, record, swap
+from tpuenv._internal.prefix.packages import Placeholders
 from tpuenv._internal.utils import files, parallel, ui, user_files
 from tpuenv.errors import InputError
 
@@ -47,40 +48,38 @@ def write(
     """Writes the bundle, and gives its size. No file has an archive's suffix, or Kaggle would unpack it."""
     output = Path(os.path.realpath(output))
     lock, name = plan.variant(lock, no_tpu)
-    every = parts.of(lock, store, kernel)
-    pins = [part.pin for part in every if part.pin]
-    least = sum(plan.least_size(pin) for pin in pins)
-    # Asking for the downloads' size also keeps the cached ones from being removed to make room.
+    pins = parts.pins(lock, kernel)
+    least = sum(disk_space.least_size(pin) for pin in pins)
+    # Asking for the downloads' size also keeps the cached ones from being removed to free disk space.
     downloads = store.download_size(pins)
     if disk_space.is_on_caches_disk(output, store.cache):
         least += downloads
     disk_space.require(store.cache, "The bundle", least, folder=output)
-    install.obtain(pins, lock, store)
-    ui.say(f"Packing {ui.count(len(every) - 1, 'package')}")
-    # The archives are unpacked at the same time, so no path may be in two of them. Where packages share a
-    # path, the last one owns it, as in an image.
-    owners = {entry.path: part for part in every for entry in part.entries({})}
+    obtain(pins, lock, store)
+    ui.say(f"Packing {ui.count(len(pins), 'package')}")
     placeholders: Placeholders = {}
 
-    def entries(group: list[Part]) -> Iterator[Entry]:
-        for part in group:
-            for entry in part.entries(placeholders):
-                if owners[entry.path] is part:
-                    yield parts.rooted(entry)
+    def entries(pin: Pin | None, noted: Placeholders) -> Iterator[Entry]:
+        """Gives a package's files, or tpuenv's own for None."""
+        return packages.entries(pin, store, noted) if pin else parts.own_entries(lock, kernel, store, noted)
 
+    # The archives are unpacked at the same time, so no path may be in two of them. Where packages share a
+    # path, the last one owns it, as in an image.
+    owners = {entry.path: pin for pin in (*pins, None) for entry in entries(pin, {})}
+    by_size = [*sorted(pins, key=lambda pin: -pin.size), None]
     with swap.workspace(output) as work:
         folder = work / "bundle"
         folder.mkdir()
-        by_size = sorted(every, key=lambda part: -part.size)
 
         def pack(number: int) -> tuple[str, str]:
             with (folder / f"part-{number}.tpuenv").open("wb", buffering=files.CHUNK) as stream:
                 writer = LayerWriter(stream)
-                writer.add_all(entries(by_size[number::PARTS]))
+                for pin in by_size[number::PARTS]:
+                    writer.add_all(_rooted(x) for x in entries(pin, placeholders) if owners[x.path] is pin)
                 digest, _ = writer.finish()
             return f"part-{number}.tpuenv", digest.removeprefix("sha256:")
 
-        packed = dict(parallel.each(pack, range(PARTS), parallel.cores()))
+        packed = dict(parallel.each(pack, range(PARTS)))
         about = {"format": FORMAT, "name": name, "accelerator": lock.accelerator, "lock": lock.digest}
         installer = {source.name: files.file_hash(source) for source in _INSTALLER}
         contents = {"parts": packed, "installer": installer, "placeholders": placeholders}
@@ -92,6 +91,12 @@ def write(
         check(output, overwrite)
         _move(folder, output)
     return size
+
+
+def _rooted(entry: Entry) -> Entry:
+    """Gives the entry as it stands in an archive whose root is the prefix."""
+    link = entry.link.removeprefix(PREFIX) if entry.kind == "hardlink" else entry.link
+    return replace(entry, path=entry.path.removeprefix(PREFIX), link=link)
 
 
 def _earlier(output: Path) -> dict[str, str] | None:
@@ -108,7 +113,7 @@ def _earlier(output: Path) -> dict[str, str] | None:
 
 
 def check(output: Path, overwrite: bool) -> None:
-    """Takes a new or empty folder, or an earlier bundle, in which the user's own files stay."""
+    """Fails unless `output` is new, empty, or an earlier bundle, whose folder may hold other files too."""
     hint = "Give --output a new or empty folder."
     try:
         if swap.is_empty(output):
@@ -128,7 +133,7 @@ def check(output: Path, overwrite: bool) -> None:
 
 
 def _move(bundle: Path, output: Path) -> None:
-    """At every moment the folder holds files of only one bundle, with the list by which they are known."""
+    """Moves the files in an order that lets `check` recognise them as ours after a kill at any moment."""
     if not output.exists():
         bundle.rename(output)
         return

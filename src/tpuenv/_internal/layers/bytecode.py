@@ -17,8 +17,9 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 from tpuenv._internal.archive.entries import Deflated, Entry, file
+from tpuenv._internal.cache.code_hash import code_hash
 from tpuenv._internal.conda.interpreter import interpreter
-from tpuenv._internal.layers.code_hash import code_hash
+from tpuenv._internal.layers.contents import package_entries
 from tpuenv._internal.model.manifest import Manifest, Pin
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.utils import files, parallel, process
@@ -58,10 +59,10 @@ class Compiler:
         self._python: Path | None = None
         self._unpacking = threading.Lock()
 
-    def add(self, entries: Iterable[Entry], pin: Pin) -> Iterator[Entry]:
+    def entries(self, pin: Pin) -> Iterator[Entry]:
         """Gives a package's entries, and then the bytecode of its modules."""
-        cache = self._store.cache
-        inputs = [code_hash(), [own.sha256 for own in self.pins], pin.content]
+        cache, entries = self._store.cache, package_entries(pin, self._store)
+        inputs = [code_hash(__name__), [own.sha256 for own in self.pins], pin.content]
         path = cache.path("bytecode", files.digest(files.canonical(inputs)))
         if not self._rebuild and self._is_cached(path, pin):
             yield from entries
@@ -97,18 +98,13 @@ class Compiler:
             self._python = self._python or interpreter(self.pins, self._store, _NEEDED)
         sources.seek(0)
         command: list[str | Path] = [self._python, "-sSB", "-X", "utf8", "-c", _WORKER]
-        options: dict[str, Any] = {
-            "env": _ENVIRONMENT,
-            "cwd": self._python.parent,
-            "stdin": sources,
-            "stdout": PIPE,
-        }
+        options: dict[str, Any] = {"env": _ENVIRONMENT, "cwd": self._python.parent}
         if path.is_dir():
             self._store.cache.remove(path)
         # We write the output ourselves, so that a full disk is an error of ours and not the worker's crash.
         with files.atomic(path) as output, TemporaryFile() as log:
             output.seek(_SEAL_SIZE)
-            with process.started(command, stderr=log, **options) as worker:
+            with process.started(command, stdin=sources, stdout=PIPE, stderr=log, **options) as worker:
                 assert worker.stdout
                 seal = _seal(path, _copied(worker.stdout, output))
                 status = worker.wait()

@@ -9,16 +9,13 @@ import msgspec
 
 from tpuenv._internal.cache import disk_space
 from tpuenv._internal.cache.directory import Cache
-from tpuenv._internal.layers.code_hash import code_hash
-from tpuenv._internal.layers.plan import DAMAGE, Step, least_size
+from tpuenv._internal.compat.releases import LIBTPUS
+from tpuenv._internal.layers.plan import Step
+from tpuenv._internal.model.manifest import Pin, Wheel
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.image import Layer
-from tpuenv._internal.oci.layer import LayerWriter
 from tpuenv._internal.utils import files, parallel, ui
-from tpuenv.errors import FaultError
 
-MAX_WORKERS = 8
-"""More workers would only cost memory, since by then the largest package sets the time."""
 _LIKELY_GROWTH = 2
 """Layers and their bytecode take up to about twice the size of their packages."""
 Made = Callable[[Layer, Path], None]
@@ -30,12 +27,6 @@ class _Record(msgspec.Struct):
     """What the file system said of the layer's file when it was last known to be sound."""
 
 
-def key(step: Step) -> str:
-    """Gives the layer's name in the cache. Steps with equal keys make equal bytes."""
-    pins = [pin.content for pin in step.needs]
-    return files.digest(files.canonical([code_hash(), step.name, pins, step.inputs, step.compression]))
-
-
 def missing(steps: Sequence[Step], cache: Cache) -> list[Step]:
     return [step for step in steps if _cached(step, cache) is None]
 
@@ -44,25 +35,19 @@ def layers(
     steps: Sequence[Step], store: Store, rebuild: bool = False, made: Made | None = None
 ) -> tuple[Layer, ...]:
     """Gives each step's layer. Wheels that are built from source must be in the store already."""
-    found: dict[int, Layer] = {}
-    wanted = []
-    for step in steps:
-        if not rebuild and (layer := _cached(step, store.cache)):
-            found[id(step)] = layer
-        else:
-            wanted.append(step)
-    if wanted:
-        _require_room(wanted, store, rebuild)
+    found = {step: layer for step in steps if not rebuild and (layer := _cached(step, store.cache))}
+    if wanted := [step for step in steps if step not in found]:
+        _require_disk_space(wanted, store, rebuild)
         title = f"Building {len(wanted)} of {len(steps)} layers"
         found |= _make_all(wanted, title, store, rebuild, made)
-    return tuple(found[id(step)] for step in steps)
+    return tuple(found[step] for step in steps)
 
 
-def _require_room(steps: Sequence[Step], store: Store, rebuild: bool) -> None:
+def _require_disk_space(steps: Sequence[Step], store: Store, rebuild: bool) -> None:
     downloads = store.download_size(pin for step in steps for pin in step.needs)
     # A layer that is rebuilt takes the place of its cached copy.
     new = missing(steps, store.cache) if rebuild else steps
-    least = sum(least_size(pin) for step in new for pin in step.pins)
+    least = sum(disk_space.least_size(pin) for step in new for pin in step.pins)
     likely = sum(step.size for step in new) * _LIKELY_GROWTH
     disk_space.require(store.cache, "Building", downloads + least, downloads + likely)
 
@@ -73,7 +58,7 @@ def _cached(step: Step, cache: Cache) -> Layer | None:
     The layer is hashed only if its file was touched since we last saw it, so a build with nothing to do
     reads none.
     """
-    record = cache.read_record("layers", key(step), _Record)
+    record = cache.read_record("layers", step.key, _Record)
     if record is None:
         return None
     blob = cache.path("blobs", record.layer.digest)
@@ -88,7 +73,7 @@ def _cached(step: Step, cache: Cache) -> Layer | None:
 
 
 def _stamp(blob: Path) -> tuple[int, ...]:
-    """The kernel sets the change time at every write, and no program can set it back."""
+    """Changes whenever the file is written to, since no program can set its change time back."""
     status = blob.stat()
     return status.st_ino, status.st_size, status.st_ctime_ns
 
@@ -97,18 +82,17 @@ def _note_use(step: Step, layer: Layer, cache: Cache) -> None:
     """Marks the layer as recently used, which gives it a new stamp."""
     blob = cache.path("blobs", layer.digest)
     os.utime(blob)
-    cache.write_record("layers", key(step), _Record(layer, _stamp(blob)))
+    cache.write_record("layers", step.key, _Record(layer, _stamp(blob)))
 
 
 def _make_all(
     steps: list[Step], title: str, store: Store, rebuild: bool, made: Made | None
-) -> dict[int, Layer]:
-    """Gives the new layers by the `id` of their steps, since two steps can have one name."""
+) -> dict[Step, Layer]:
     # One worker is often waiting for an upload, so a spare one keeps the cores busy.
-    workers = min(parallel.cores() + bool(made), MAX_WORKERS)
+    workers = min(parallel.cores() + bool(made), parallel.MAX_WORKERS)
     # The costliest start first, so that no core is left idle at the end.
-    waiting, choosing = sorted(steps, key=lambda step: -step.cost), threading.Lock()
-    cache, found = store.cache, dict[int, Layer]()
+    waiting, choosing = sorted(steps, key=_cost, reverse=True), threading.Lock()
+    cache, found = store.cache, dict[Step, Layer]()
     with (
         store.downloading(pin for step in waiting for pin in step.needs) as download,
         ui.progress(title, sum(step.size for step in steps)) as advance,
@@ -117,16 +101,27 @@ def _make_all(
         def make_next(_: object) -> None:
             with parallel.holding(choosing):
                 step = waiting.pop(_first_ready(waiting, store))
-            with cache.lock("layers", key(step)):
+            with cache.lock("layers", step.key):
                 # Another build may have made it while we waited for the lock.
                 layer = None if rebuild else _cached(step, cache)
-                found[id(step)] = layer = layer or _make(step, cache)
+                found[step] = layer = layer or _make(step, cache)
             if made:
                 made(layer, cache.path("blobs", layer.digest))
             advance(step.size)
 
         parallel.together(download, lambda: parallel.each(make_next, steps, workers))
     return found
+
+
+def _cost(step: Step) -> int:
+    return sum(pin.size * _cost_per_byte(pin) for pin in step.pins or step.needs)
+
+
+def _cost_per_byte(pin: Pin) -> int:
+    """A binary wheel is mostly copied, other packages are compressed again, and pure Python is compiled."""
+    if not isinstance(pin, Wheel):
+        return 10
+    return 40 if pin.filename.endswith("-any.whl") and pin.name not in LIBTPUS else 1
 
 
 def _first_ready(steps: Sequence[Step], store: Store) -> int:
@@ -141,27 +136,10 @@ def _first_ready(steps: Sequence[Step], store: Store) -> int:
 def _make(step: Step, cache: Cache) -> Layer:
     with cache.scratch() as scratch:
         with (scratch / "layer").open("wb", buffering=files.CHUNK) as stream:
-            writer = LayerWriter(stream, step.compression)
-            try:
-                writer.add_all(step.entries())
-            except DAMAGE as error:
-                names = " or ".join(pin.filename for pin in step.pins)
-                raise FaultError(f"{names} can't be unpacked: {error}.", "Pin another release.") from None
-            digest, diff_id = writer.finish()
-        blob = cache.path("blobs", digest)
+            layer = step.write(stream)
+        blob = cache.path("blobs", layer.digest)
         if blob.is_dir():
             cache.remove(blob)
         os.replace(scratch / "layer", blob)
-    largest_first = sorted(step.pins, key=lambda pin: -pin.size)
-    layer = Layer(
-        name=step.name,
-        digest=digest,
-        diff_id=diff_id,
-        size=writer.size,
-        unpacked_size=writer.unpacked_size,
-        packages=tuple(f"{pin.name} {pin.version}".strip() for pin in largest_first),
-        notes=tuple(step.notes()),
-        fingerprints=bytes(writer.fingerprints),
-    )
     _note_use(step, layer, cache)
     return layer

@@ -1,43 +1,29 @@
-"""From a lock to the list of layers, each with its inputs and a way to make its entries."""
+"""From a lock to the list of layers, each with its inputs and a way to write it."""
 
 import dataclasses
-import tarfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import cast
+from functools import cached_property, partial
+from itertools import chain
+from typing import IO
 
-import zstandard
 from msgspec.structs import replace
-from zlib_ng import zlib_ng
 
 from tpuenv._internal.archive.entries import Entry
+from tpuenv._internal.cache.code_hash import code_hash
 from tpuenv._internal.compat.releases import LIBTPUS
-from tpuenv._internal.conda import unpack as conda_unpack
-from tpuenv._internal.layers import extras
+from tpuenv._internal.layers import contents, extras
 from tpuenv._internal.layers.bytecode import Compiler
-from tpuenv._internal.model.manifest import CODE_LAYER, Compression, Conda, Deb, File, Manifest, Pin, Wheel
+from tpuenv._internal.model.manifest import CODE_LAYER, Compression, Deb, Manifest, Pin
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.oci.image import NO_TPU
+from tpuenv._internal.oci.image import NO_TPU, Layer
+from tpuenv._internal.oci.layer import LayerWriter
 from tpuenv._internal.utils import files
-from tpuenv._internal.wheel import unpack as wheel_unpack
-from tpuenv.errors import FaultError
 
-DAMAGE: tuple[type[Exception], ...] = (
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    zlib.error,
-    cast(type[Exception], zlib_ng.error),
-    zstandard.ZstdError,
-    EOFError,
-    KeyError,
-    UnicodeError,
-)
-"""What the libraries raise for a package that has the pinned hash and still can't be unpacked."""
+NOT_HASHED = ("compat.releases", "layers.extras", "oci.image")
+"""Whatever these modules contribute to a layer is among its step's pins or inputs."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Step:
     """One layer that is to be made."""
 
@@ -56,28 +42,28 @@ class Step:
     def size(self) -> int:
         return sum(pin.size for pin in self.pins)
 
-    @property
-    def cost(self) -> int:
-        """Estimates the work. A wheel is mostly copied, while other packages are compressed again."""
-        return sum(pin.size * _cost_per_byte(pin) for pin in self.pins or self.needs)
+    @cached_property
+    def key(self) -> str:
+        """The layer's name in the cache. Steps with equal keys write equal bytes."""
+        code, pins = code_hash(__name__, NOT_HASHED), [pin.content for pin in self.needs]
+        return files.digest(files.canonical([code, self.name, pins, self.inputs, self.compression]))
 
-
-def _cost_per_byte(pin: Pin) -> int:
-    """A wheel of pure Python costs most, since all of it is compiled to bytecode."""
-    if not isinstance(pin, Wheel):
-        return 10
-    return 40 if pin.filename.endswith("-any.whl") and pin.name not in LIBTPUS else 1
-
-
-def least_size(pin: Pin) -> int:
-    """Gives the room that a pin's files are sure to take, in a layer or unpacked.
-
-    A package is compressed already, so it doesn't shrink. A user's file or a wheel that we built may shrink
-    to nothing, and so may a package of which only a part is taken.
-    """
-    if isinstance(pin, Wheel):
-        return 0 if pin.source or pin.member else pin.size
-    return pin.size if isinstance(pin, Conda) else 0
+    def write(self, stream: IO[bytes]) -> Layer:
+        writer = LayerWriter(stream, self.compression)
+        with contents.reporting_damage(self.pins):
+            writer.add_all(self.entries())
+        digest, diff_id = writer.finish()
+        largest_first = sorted(self.pins, key=lambda pin: -pin.size)
+        return Layer(
+            name=self.name,
+            digest=digest,
+            diff_id=diff_id,
+            size=writer.size,
+            unpacked_size=writer.unpacked_size,
+            packages=tuple(f"{pin.name} {pin.version}".strip() for pin in largest_first),
+            notes=tuple(self.notes()),
+            fingerprints=bytes(writer.fingerprints),
+        )
 
 
 def without_runtimes(lock: Manifest) -> Manifest:
@@ -101,21 +87,18 @@ def steps(lock: Manifest, store: Store, rebuild: bool = False) -> list[Step]:
     compiler = Compiler(lock, store, rebuild)
     found = list(_os_steps(lock, store))
     for layer, pins in [*_groups(lock.conda, first="python"), *_groups(lock.wheels)]:
-        found.append(Step(layer, pins, [*pins, *compiler.pins], partial(_packages, pins, compiler, store)))
+        mark = list(extras.libtpu_mark(pins))
+        entries = partial(_packages, pins, compiler.entries, mark)
+        found.append(Step(layer, pins, [*pins, *compiler.pins], entries, contents.summary(mark)))
     if lock.files:
-        found.append(Step("files", lock.files, lock.files, partial(file_entries, lock.files, store)))
+        found.append(Step("files", lock.files, lock.files, partial(contents.file_entries, lock.files, store)))
     own = list(extras.entries(lock))
-    contents = [(entry.path, entry.link, entry.read()) for entry in own]
-    found.append(Step("tpuenv", pins=(), needs=(), entries=lambda: own, inputs=contents))
+    found.append(Step("tpuenv", pins=(), needs=(), entries=lambda: own, inputs=contents.summary(own)))
     if wheels := lock.own_wheels:
-        found.append(Step(CODE_LAYER, wheels, wheels, partial(_project, wheels, store)))
+        # The project's own wheels get no bytecode, since each edit would wait for it.
+        entries = partial(_packages, wheels, partial(contents.package_entries, store=store))
+        found.append(Step(CODE_LAYER, wheels, wheels, entries))
     return [dataclasses.replace(step, compression=lock.compression) for step in found]
-
-
-def _project(wheels: Sequence[Wheel], store: Store) -> Iterator[Entry]:
-    """These get no bytecode, since each edit would wait for it."""
-    for pin in wheels:
-        yield from package_entries(pin, store)
 
 
 def _groups(pins: Sequence[Pin], first: str = "") -> list[tuple[str, list[Pin]]]:
@@ -123,63 +106,43 @@ def _groups(pins: Sequence[Pin], first: str = "") -> list[tuple[str, list[Pin]]]
     for pin in pins:
         groups.setdefault(pin.layer, []).append(pin)
     # Docker stores a layer again whenever one below it changes, so the small ones, which move most, go last.
-    return sorted(groups.items(), key=lambda item: (item[0] != first, -_weight(item[1]), item[0]))
+    # Only the size's order of magnitude counts, since a new release seldom changes that.
+    magnitudes = {name: len(str(sum(pin.size for pin in group))) for name, group in groups.items()}
+    order = sorted(groups, key=lambda name: (name != first, -magnitudes[name], name))
+    return [(name, groups[name]) for name in order]
 
 
-def _weight(pins: Sequence[Pin]) -> int:
-    """Gives the size's order of magnitude, which a new release seldom changes."""
-    return len(str(sum(pin.size for pin in pins)))
-
-
-def _packages(pins: Sequence[Pin], compiler: Compiler, store: Store) -> Iterator[Entry]:
-    for pin in pins:
-        yield from compiler.add(package_entries(pin, store), pin)
-    yield from extras.libtpu_mark(pins)
-
-
-def file_entries(pins: Sequence[File], store: Store) -> Iterator[Entry]:
-    for pin in pins:
-        mode = 0o755 if pin.executable else 0o644
-        yield Entry(pin.destination, "file", mode, pin.size, files.file_chunks(store.fetch(pin)))
-
-
-def package_entries(pin: Pin, store: Store, *, relocating: bool = True) -> Iterator[Entry]:
-    path = store.fetch(pin)
-    try:
-        if isinstance(pin, Conda):
-            yield from conda_unpack.entries(path, pin, relocating=relocating)
-        elif isinstance(pin, Wheel):
-            yield from wheel_unpack.entries(path, pin, movable=not relocating)
-    except DAMAGE as error:
-        raise FaultError(f"{pin.filename} can't be unpacked: {error}.", "Pin another release.") from None
+def _packages(
+    pins: Sequence[Pin], entries_of: Callable[[Pin], Iterable[Entry]], last: Iterable[Entry] = ()
+) -> Iterator[Entry]:
+    return chain(*map(entries_of, pins), last)
 
 
 def _os_steps(lock: Manifest, store: Store) -> Iterator[Step]:
-    def payload(pins: Sequence[Deb], with_skeleton: bool) -> Iterator[Entry]:
-        from tpuenv._internal import debian
+    # Debian's libraries take long to import, so only a build that writes one of these layers loads them.
+    def payload(pins: Sequence[Deb]) -> Iterator[Entry]:
+        from tpuenv._internal.debian import layout, unpack
 
-        if with_skeleton:
-            yield from debian.skeleton()
+        if pins is base:
+            yield from layout.skeleton()
         for pin in pins:
-            yield from debian.payload(store.fetch(pin))
+            yield from unpack.payload(store.fetch(pin))
 
     def state() -> Iterator[Entry]:
-        from tpuenv._internal import debian
+        from tpuenv._internal.debian import configure
 
-        return debian.state([store.fetch(pin) for pin in lock.debs], libraries)
+        return configure.state([store.fetch(pin) for pin in lock.debs], libraries)
 
     def skipped() -> list[str]:
-        from tpuenv._internal import debian
+        from tpuenv._internal.debian import scripts
 
-        names = debian.skipped_scripts([store.fetch(pin) for pin in added])
-        if not names:
-            return []
-        return [f"the install scripts of these system packages were not run: {', '.join(names)}"]
+        names = ", ".join(scripts.skipped_scripts([store.fetch(pin) for pin in added]))
+        return [f"the install scripts of these system packages were not run: {names}"] if names else []
 
     base = [pin for pin in lock.debs if pin.layer == "os"]
     added = [pin for pin in lock.debs if pin.layer != "os"]
     libraries = extras.first_libraries(lock)
-    yield Step("os", base, base, partial(payload, base, with_skeleton=True))
+    yield Step("os", base, base, partial(payload, base))
     if added:
-        yield Step("system", added, added, partial(payload, added, with_skeleton=False), notes=skipped)
+        yield Step("system", added, added, partial(payload, added), notes=skipped)
     yield Step("os-state", (), lock.debs, state, libraries)

@@ -15,23 +15,23 @@ MAX_NAMED = 10
 
 def require_unchanged(prefix: Path, lock: Manifest, store: Store) -> record.Survey:
     _, name = plan.variant(lock, no_tpu=False)
-    mend = tree.command_to_install(name, prefix)
+    fix = tree.command_to_install(name, prefix)
     recorded = record.read(prefix)
     if recorded:
-        _require_in_place(prefix, recorded, mend)
+        _require_in_place(prefix, recorded, fix)
         found = record.survey(prefix, [recorded.files], ignored=[swap.WORK])
     elif (prefix / record.PATH).exists():
         raise FaultError(
-            f"{prefix / record.PATH} is damaged, so the prefix can't be checked.", f"Run `{mend}`."
+            f"{prefix / record.PATH} is damaged, so the prefix can't be checked.", f"Run `{fix}`."
         )
     else:
-        found = _survey_unrecorded(prefix, lock, store, mend)
+        found = _survey_unrecorded(prefix, lock, store, fix)
     if faults := _faults(found):
         more = [f"and {len(faults) - MAX_NAMED} more"] if len(faults) > MAX_NAMED else []
-        mend += " --exact" if found.added else ""
+        fix += " --exact" if found.added else ""
         raise FaultError(
             f"{prefix} is no longer what its lock says:{ui.indented([*faults[:MAX_NAMED], *more])}",
-            f"Run `{mend}`, which keeps your files and sets your changes aside.",
+            f"Run `{fix}`, which keeps your files and sets your changes aside.",
         )
     if extra := [name for name in found.data if name.startswith(("bin/", "lib/"))]:
         ui.warn(f"{prefix} also holds files that its lock doesn't name: {', '.join(extra[:MAX_NAMED])}")
@@ -45,16 +45,16 @@ def survey(prefix: Path, lock: Manifest) -> record.Survey:
     return unrecorded.survey_of_wheels(prefix, lock)
 
 
-def _require_in_place(prefix: Path, recorded: record.Record, mend: str) -> None:
+def _require_in_place(prefix: Path, recorded: record.Record, fix: str) -> None:
     """The scripts of a copy would start the original's Python, and so certify other files than these."""
     origin = Path(recorded.prefix)
     if not (origin.exists() and origin.samefile(prefix)):
         raise FaultError(
-            f"{prefix} was installed at {origin}, and can't be moved or copied.", f"Run `{mend}`."
+            f"{prefix} was installed at {origin}, and can't be moved or copied.", f"Run `{fix}`."
         )
 
 
-def _survey_unrecorded(prefix: Path, lock: Manifest, store: Store, mend: str) -> record.Survey:
+def _survey_unrecorded(prefix: Path, lock: Manifest, store: Store, fix: str) -> record.Survey:
     listing = None
     # A cache that can't be written, as in a read-only home, counts as an empty one.
     with suppress(OSError), store.cache.in_use():
@@ -62,7 +62,7 @@ def _survey_unrecorded(prefix: Path, lock: Manifest, store: Store, mend: str) ->
     unchecked = "tpuenv's own settings in it"
     if listing is None:
         unchecked += " and the files from conda-forge, which the cache lacks,"
-    ui.warn(f"{prefix} has no {record.PATH}, so {unchecked} go unchecked; `{mend}` makes one")
+    ui.warn(f"{prefix} has no {record.PATH}, so {unchecked} go unchecked; `{fix}` makes one")
     if listing is None:
         return unrecorded.survey_of_wheels(prefix, lock)
     return record.survey(prefix, [listing | unrecorded.own_listing(prefix, lock)])

@@ -63,7 +63,7 @@ def staged(
 ) -> Iterator[Path]:
     """Gives a folder whose content becomes the environment in `prefix` when the block ends.
 
-    `earlier` lists the files of an environment that is there and has no record.
+    The block must write its record. `earlier` lists the files of an old environment that has none.
     """
     check(prefix)
     swap.clear_old_work(prefix, warn)
@@ -71,8 +71,6 @@ def staged(
         new = work / "new"
         new.mkdir()
         yield new
-        if not (new / record.PATH).exists():
-            record.write(new, "NAME", prefix)
         if work.parent == prefix:
             swap.replace(prefix, new, earlier, warn, update)
         else:
@@ -93,20 +91,17 @@ def _relocated_binary(data: bytes, old: bytes, new: bytes) -> bytes:
     return b"".join([*pieces, view[done:]])
 
 
-def _relocated(data: bytes, old: bytes, new: bytes, is_binary: bool) -> bytes:
-    if is_binary:
+def relocated(data: bytes, prefix: Path, placeholder: str, mode: str) -> bytes:
+    old, new = placeholder.encode(), os.fsencode(prefix)
+    if mode == "binary":
         return _relocated_binary(data, old, new)
     if data.startswith(b"#!" + old) and (b" " in new or len(new) > _MAX_SHEBANG):
-        # The kernel can't start such a path from a #! line. To sh the new line is a command that starts
+        # Linux can't start such a path from a #! line. To sh the new line is a command that starts
         # Python, and to Python it is a string.
         line, _, body = data.partition(b"\n")
         python = line[2:].split()[0]
         data = b"#!/bin/sh\n'''exec' \"" + python + b'" "$0" "$@" #' + b"'''\n" + body
     return data.replace(old, new)
-
-
-def relocated(data: bytes, prefix: Path, placeholder: str, mode: str) -> bytes:
-    return _relocated(data, placeholder.encode(), os.fsencode(prefix), mode == "binary")
 
 
 def relocate(root: Path, prefix: Path, placeholders: Mapping[str, Sequence[str]]) -> None:
@@ -121,27 +116,6 @@ def relocate(root: Path, prefix: Path, placeholders: Mapping[str, Sequence[str]]
         path.unlink()
         path.write_bytes(relocated(data, prefix, placeholder, mode))
         path.chmod(bits)
-
-
-def register(prefix: Path, name: str, warn: Callable[[str], None] = _warn) -> Path | None:
-    """Makes it a Jupyter kernel of this user's, if it has one and the user's home can be written."""
-    if not (prefix / KERNEL).exists():
-        return None
-    path = kernel_spec.path(name)
-    folder, partial = path.parent, path.with_suffix(".partial")
-    if kernel_spec.starts(prefix, name):
-        return folder
-    try:
-        if path.exists() and not kernel_spec.is_ours(path.read_bytes(), name):
-            warn(f"no Jupyter kernel was added, since tpuenv didn't write {path} or it was edited since")
-            return None
-        folder.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(kernel_spec.content(prefix, name))
-        partial.replace(path.resolve())
-    except OSError as error:
-        warn(f"no Jupyter kernel was added to {folder} ({error.strerror}); JUPYTER_DATA_DIR moves it")
-        return None
-    return folder
 
 
 def _unpack(path: Path, sha256: str, root: Path) -> None:
@@ -174,7 +148,7 @@ def install_bundle(folder: Path, prefix: Path) -> None:
         list(pool.map(lambda name: _unpack(folder / name, bundle["parts"][name], root), bundle["parts"]))
         relocate(root, prefix, bundle["placeholders"])
         record.write(root, bundle["name"], prefix)
-    register(prefix, bundle["name"])
+    kernel_spec.register(prefix, bundle["name"], _warn)
     print(f"{bundle['name']}, made for a {bundle['accelerator']}, is in {prefix}")
 
 

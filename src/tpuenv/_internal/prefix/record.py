@@ -33,7 +33,7 @@ UNCHECKED = ""
 """In a listing, this stands for a file that must be there and may hold anything."""
 _UNREADABLE = "unreadable"
 _BATCH = 64
-_KERNEL_SITE = "share/tpuenv/kernel/lib/python/site-packages"
+KERNEL_SITE = "share/tpuenv/kernel/lib/python/site-packages"
 # Python or the loader would take up a file at one of these paths. A folder's path ends with a slash here.
 _LOADED = re.compile(
     r"lib/python[\d.]+(/|\.zip$)|share/tpuenv/|bin/[^/]+(/|\.(py|pyc|so|_pth|cfg)$)|lib/[^/]+\.so(\.[\d.]+)?$"
@@ -93,7 +93,11 @@ def describe(path: str) -> str:
     crc = 0
     for chunk in _chunks(path):
         crc = crc32(chunk, crc)
-    return f"{status.st_size} {crc:08x}" + (" x" if status.st_mode & stat.S_IXUSR else "")
+    return of_file(status.st_mode, status.st_size, crc)
+
+
+def of_file(mode: int, size: int, crc: int) -> str:
+    return f"{size} {crc:08x}" + (" x" if mode & stat.S_IXUSR else "")
 
 
 def _is_one_of(path: str, expected: set[str]) -> bool:
@@ -199,7 +203,7 @@ def is_as_listed(prefix: Path, listed: Mapping[str, str]) -> bool:
 
 def wheel_listings(prefix: Path) -> list[dict[str, str]]:
     """Gives what the wheels that we installed say of themselves, for a prefix that has no record."""
-    sites = ("lib/python*/site-packages", _KERNEL_SITE)
+    sites = ("lib/python*/site-packages", KERNEL_SITE)
     ours = {hashlib.sha256(b"tpuenv\n").hexdigest()}
     # conda-forge's Python has a link from `python3.1` to its library.
     marks = [path for site in sites for path in prefix.glob(f"{site}/*.dist-info/INSTALLER")]
@@ -208,7 +212,7 @@ def wheel_listings(prefix: Path) -> list[dict[str, str]]:
     found = []
     for info in infos:
         # Of the kernel's packages, only what lies in its own folder is installed.
-        start = _KERNEL_SITE if info.startswith(_KERNEL_SITE) else ""
+        start = KERNEL_SITE if info.startswith(KERNEL_SITE) else ""
         found.append({name: x for name, x in wheel_listing(prefix, info).items() if name.startswith(start)})
     return found
 

@@ -6,9 +6,6 @@ from pathlib import Path
 
 from tpuenv._internal.engines.base import Container
 from tpuenv._internal.model import machine
-from tpuenv._internal.model.manifest import Manifest
-from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.prefix import checking
 from tpuenv._internal.utils import process
 from tpuenv._internal.utils.process import Outcome
 
@@ -26,8 +23,3 @@ def run(prefix: Path, container: Container) -> Outcome:
     """Runs a command as an engine would. With no TPU it has no network, where the system allows that."""
     isolation = [] if container.tpu else process.without_network()
     return process.watch([*isolation, *container.command], environment(prefix, container.env))
-
-
-def require_unchanged(prefix: Path, lock: Manifest, store: Store | None = None) -> None:
-    """Fails if a file of the environment isn't the lock's, since a result there speaks for the lock."""
-    checking.require_unchanged(prefix, lock, store or Store())

@@ -1,31 +1,35 @@
-"""Laying an environment down in a folder. Its files are copies, so an edit there reaches nothing else."""
+"""Installing an environment in a folder. Its files are copies, so an edit there reaches nothing else."""
 
 import os
 import platform
 import re
 import shlex
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tpuenv._internal.archive import folder
+from tpuenv._internal.cache import disk_space
+from tpuenv._internal.cache.code_hash import code_hash
 from tpuenv._internal.conda.interpreter import require_linux
-from tpuenv._internal.layers.code_hash import code_hash
-from tpuenv._internal.layers.making import MAX_WORKERS
+from tpuenv._internal.layers import contents
 from tpuenv._internal.model import manifest
-from tpuenv._internal.model.manifest import PREFIX, Manifest, Pin
+from tpuenv._internal.model.manifest import PREFIX, Manifest, Pin, Wheel
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.prefix import packages, parts, place, record, space, swap, unrecorded
-from tpuenv._internal.prefix.parts import Part, Placeholders
+from tpuenv._internal.prefix import packages, parts, place, record, swap, unrecorded
+from tpuenv._internal.prefix.packages import Placeholders
 from tpuenv._internal.utils import files, parallel, ui
 from tpuenv.errors import FaultError, InputError
 
 _BATCH = 256
+_LIKELY_GROWTH = 3
+"""Packages unpack to between two and four times their size, and a lock has only the packed size."""
 
 
 @contextmanager
-def refusals() -> Iterator[None]:
+def _refusals() -> Iterator[None]:
     """Turns the errors of `place`, which can't import ours, into ours."""
     try:
         yield
@@ -64,7 +68,7 @@ def _is_as_recorded(prefix: Path, name: str, recorded: record.Record) -> bool:
     return (prefix / name).exists() and record.describe(f"{prefix}/{name}") == recorded.files.get(name)
 
 
-def require_glibc(lock: Manifest) -> None:
+def _require_glibc(lock: Manifest) -> None:
     _, version = platform.libc_ver()
     own = int(version.split(".")[1]) if version else 0
     for pin in lock.wheels:
@@ -98,23 +102,25 @@ def install(
     `fetch` must bring the pins that it is given into the store. `exact` sets added packages aside.
     """
     require_linux("Installing an environment")
-    require_glibc(lock)
-    with refusals():
+    _require_glibc(lock)
+    with _refusals():
         place.check(prefix)
-    *wanted, own = parts.of(lock, store, kernel)
+    wanted = parts.pins(lock, kernel)
     # The user's own files are fetched now, so that a full disk later on can only be the prefix's.
     store.fetch_all(pin for pin in lock.files if pin.destination.startswith(f"{PREFIX}/"))
-    inputs = _inputs(wanted, own)
+    own = contents.summary(parts.own_entries(lock, kernel, store, {}))
+    # Environments with equal inputs have equal files.
+    inputs = files.digest(files.canonical([code_hash(__name__), [pin.content for pin in wanted], own]))
     if _is_installed(prefix, inputs, exact):
         return
 
-    def fetch_if_room(pins: Sequence[Pin]) -> None:
-        space.require_to_unpack(pins, prefix, store)
+    def fetch_if_they_fit(pins: Sequence[Pin]) -> None:
+        _require_space_to_unpack(pins, prefix, store)
         fetch(pins)
         # Only the downloaded wheels tell how large they are unpacked.
-        space.require_to_unpack(pins, prefix, store)
+        _require_space_to_unpack(pins, prefix, store)
 
-    unpacked = packages.unpacked(wanted, store, fetch_if_room)
+    unpacked = packages.unpacked(wanted, store, fetch_if_they_fit)
     sources: dict[str, str] = {}
     known: dict[str, str] = {}
     placeholders: Placeholders = {}
@@ -123,25 +129,21 @@ def install(
         known |= package.files
         placeholders |= package.placeholders
 
-    own_paths = {entry.path.removeprefix(f"{PREFIX}/") for entry in own.entries(placeholders)}
+    own_entries = parts.own_entries(lock, kernel, store, placeholders)
+    own_paths = {entry.path.removeprefix(f"{PREFIX}/") for entry in own_entries}
     copied = {path: known[path] for path in known.keys() - placeholders.keys() - own_paths}
     recorded = record.read(prefix)
     same = {path for path, described in copied.items() if recorded and recorded.files.get(path) == described}
     update = swap.Update({path: f"{sources[path]}/{path}" for path in same}, exact)
     changed = {path: source for path, source in sources.items() if path not in same}
-    space.require_to_copy((f"{source}/{path}" for path, source in changed.items()), prefix, store)
-    with refusals(), place.staged(prefix, _unrecorded_listings(prefix, store), ui.warn, update) as root:
+    if _copies_take_space(prefix, store):
+        size = sum(os.lstat(f"{source}/{path}").st_size for path, source in changed.items())
+        disk_space.require(store.cache, "The prefix", size, folder=prefix)
+    with _refusals(), place.staged(prefix, _unrecorded_listings(prefix, store), ui.warn, update) as root:
         _copy(changed, root)
-        folder.write(own.entries(placeholders), root, PREFIX)
+        folder.write(parts.own_entries(lock, kernel, store, placeholders), root, PREFIX)
         place.relocate(root, prefix, placeholders)
         record.write(root, name, prefix, copied, inputs, also=same)
-
-
-def _inputs(wanted: Sequence[Part], own: Part) -> str:
-    """Environments with equal inputs have equal files."""
-    pins = [part.pin.content for part in wanted if part.pin]
-    contents = [(entry.path, entry.link, entry.read()) for entry in own.entries({})]
-    return files.digest(files.canonical([code_hash(), pins, contents]))
 
 
 def _is_installed(prefix: Path, inputs: str, exact: bool) -> bool:
@@ -172,7 +174,7 @@ def _copy(sources: dict[str, str], root: Path) -> None:
             parallel.checkpoint()
             folder.copy(f"{sources[name]}/{name}", f"{root}/{name}")
 
-    parallel.each(batch, range(0, len(names), _BATCH), min(parallel.cores(), MAX_WORKERS))
+    parallel.each(batch, range(0, len(names), _BATCH))
 
 
 def _unrecorded_listings(prefix: Path, store: Store) -> list[dict[str, str]]:
@@ -184,3 +186,37 @@ def _unrecorded_listings(prefix: Path, store: Store) -> list[dict[str, str]]:
     except (InputError, FaultError):
         return []
     return [unrecorded.own_listing(prefix, lock), unrecorded.package_listing(prefix, lock, store) or {}]
+
+
+def _require_space_to_unpack(pins: Sequence[Pin], prefix: Path, store: Store) -> None:
+    """Checks for disk space to download and unpack these packages. It knows more once they are downloaded."""
+    least = likely = 0
+    for pin in pins:
+        listed = _listed_size(pin, store)
+        least += listed or disk_space.least_size(pin)
+        likely += listed or pin.size * _LIKELY_GROWTH
+    copies = 1
+    # An earlier prefix may hold these very files, so its share is checked only before the copying.
+    if not record.read(prefix) and _copies_take_space(prefix, store):
+        if disk_space.is_on_caches_disk(prefix, store.cache):
+            copies = 2
+        else:
+            disk_space.require(store.cache, "The prefix", least, folder=prefix)
+    downloads = store.download_size(pins)
+    disk_space.require(store.cache, "Installing", downloads + least * copies, downloads + likely * copies)
+
+
+def _listed_size(pin: Pin, store: Store) -> int:
+    """Gives what a cached wheel says that it unpacks to, and 0 for anything else."""
+    if isinstance(pin, Wheel) and not pin.member:
+        # A damaged wheel is reported by the code that fetches or unpacks it.
+        with (
+            suppress(OSError, ValueError, NotImplementedError, *contents.DAMAGE),
+            zipfile.ZipFile(store.cache.path("files", pin.sha256)) as archive,
+        ):
+            return sum(member.file_size for member in archive.infolist())
+    return 0
+
+
+def _copies_take_space(prefix: Path, store: Store) -> bool:
+    return not folder.can_clone(disk_space.existing(store.cache.root), disk_space.existing(prefix))

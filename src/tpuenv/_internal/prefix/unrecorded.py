@@ -37,8 +37,8 @@ def own_listing(prefix: Path, lock: Manifest) -> dict[str, str]:
 
 def package_listing(prefix: Path, lock: Manifest, store: Store) -> dict[str, str] | None:
     """Lists the files of the lock's packages. It gives None unless all are at hand with no download."""
-    *wanted, _ = parts.of(lock, store, kernel=(prefix / place.KERNEL).exists())
-    if not all(store.has(part.pin) for part in wanted if part.pin):
+    wanted = parts.pins(lock, kernel=(prefix / place.KERNEL).exists())
+    if not all(map(store.has, wanted)):
         return None
     found: dict[str, str] = {}
     for package in packages.unpacked(wanted, store, store.fetch_all):

@@ -16,6 +16,8 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+MAX_WORKERS = 8
+"""More workers would only cost memory, since by then the largest package sets the time."""
 POLL = 0.05
 """A wait looks this often, in seconds, whether its work is still wanted."""
 TIDYING = 0.75
@@ -83,8 +85,9 @@ def abandonable(function: Callable[[], R]) -> R:
         stop.set()
 
 
-def each(function: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
+def each(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> list[R]:
     """Calls `function` on every item, in threads, and gives the results in the items' order."""
+    workers = workers or min(cores(), MAX_WORKERS)
     waiting = deque(enumerate(items))
     results: dict[int, R] = {}
     failures: list[BaseException] = []

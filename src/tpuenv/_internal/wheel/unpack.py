@@ -22,35 +22,33 @@ from tpuenv.errors import FaultError
 WHEEL_VERSION = (1, 0)
 MAX_READ = 128 << 20
 """The limit on a file that is held in memory: the wheel's own metadata, and a script in Python."""
+_SHEBANG = f"#!{PREFIX}/bin/python\n"
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _SETS_LIBRARY_PATH = re.compile(rb"^configure_library_path\(\)", re.MULTILINE)
 _INSTEAD = b"# tpuenv removed a call that set TPU_LIBRARY_PATH here, so that torch_xla loads its own libtpu."
 
 
-def entries(path: Path, pin: Wheel, prefix: str = PREFIX, *, movable: bool = False) -> Iterator[Entry]:
+def wheel_entries(path: Path, pin: Wheel, *, movable: bool = False) -> Iterator[Entry]:
     """Gives the installed wheel's entries.
 
     `movable` keeps the scripts' hashes out of RECORD, since their first line will be rewritten.
     """
-    destination = prefix + pin.destination.removeprefix(PREFIX)
     with path.open("rb") as stream, unpacking(), zipfile.ZipFile(stream) as archive:
         if pin.member:
-            yield _entry(archive, stream.fileno(), archive.getinfo(pin.member), destination)
+            yield _entry(archive, stream.fileno(), archive.getinfo(pin.member), pin.destination)
         else:
-            yield from _install(archive, stream.fileno(), pin, prefix, destination, movable)
+            yield from _install(archive, stream.fileno(), pin, movable)
 
 
-def _install(
-    archive: zipfile.ZipFile, descriptor: int, pin: Wheel, prefix: str, site: str, movable: bool
-) -> Iterator[Entry]:
-    info_dir = _info_dir(archive, pin)
+def _install(archive: zipfile.ZipFile, descriptor: int, pin: Wheel, movable: bool) -> Iterator[Entry]:
+    site, info_dir = pin.destination, _info_dir(archive, pin)
     _check_version(archive, info_dir, pin)
     schemes = {
         "purelib": site,
         "platlib": site,
-        "scripts": f"{prefix}/bin",
-        "data": prefix,
-        "headers": f"{prefix}/include/{site.split('/')[-2]}/{pin.name}",
+        "scripts": f"{PREFIX}/bin",
+        "data": PREFIX,
+        "headers": f"{PREFIX}/include/{site.split('/')[-2]}/{pin.name}",
     }
     listed = _read(archive, f"{info_dir}/RECORD").decode().splitlines()
     declared = {row[0]: row[1] for row in csv.reader(listed) if len(row) > 1}
@@ -59,7 +57,7 @@ def _install(
     def recorded(entry: Entry, checksum: str | None = None) -> Entry:
         inside = entry.path.removeprefix(f"{site}/")
         name = relpath(entry.path, site) if inside == entry.path else inside
-        if movable and entry.path.startswith(f"{prefix}/bin/"):
+        if movable and entry.path.startswith(f"{PREFIX}/bin/"):
             record.append((name, "", ""))
         else:
             record.append((name, _checksum(entry.read()) if checksum is None else checksum, entry.size))
@@ -79,13 +77,13 @@ def _install(
         entry = _entry(archive, descriptor, info, f"{schemes[scheme]}/{rest}", scheme == "scripts")
         if scheme == "scripts" and archive.open(info).read(8) == b"#!python":
             body = _read(archive, info.filename).partition(b"\n")[2]
-            yield recorded(file(entry.path, _shebang(prefix).encode() + body, 0o755))
+            yield recorded(file(entry.path, _SHEBANG.encode() + body, 0o755))
         elif pin.patch and name == "libtpu/__init__.py":
             yield recorded(file(entry.path, _SETS_LIBRARY_PATH.sub(_INSTEAD, entry.read())))
         else:
             yield recorded(entry, declared.get(info.filename, ""))
     for point in _scripts(archive, info_dir):
-        yield recorded(file(f"{prefix}/bin/{point.name}", launcher(point, prefix), 0o755))
+        yield recorded(file(f"{PREFIX}/bin/{point.name}", _launcher(point), 0o755))
     yield recorded(file(f"{site}/{info_dir}/INSTALLER", "tpuenv\n"))
     table = io.StringIO()
     csv.writer(table, lineterminator="\n").writerows([*record, (f"{info_dir}/RECORD", "", "")])
@@ -157,18 +155,13 @@ def _entry(
 ) -> Entry:
     mode = 0o755 if executable or info.external_attr >> 16 & 0o111 else 0o644
     if info.compress_type == zipfile.ZIP_DEFLATED and info.file_size:
-        return Entry(
-            path,
-            "file",
-            mode,
-            info.file_size,
-            Deflated(unpacked(_raw(descriptor, info)), info.CRC, info.file_size),
-        )
+        deflated = Deflated(unpacked(_raw(descriptor, info)), info.CRC, info.file_size)
+        return Entry(path, "file", mode, info.file_size, deflated)
     return Entry(path, "file", mode, info.file_size, unpacked(files.chunks(archive.open(info))))
 
 
 def _raw(descriptor: int, info: zipfile.ZipInfo) -> Iterator[bytes]:
-    """An entry's bytes as they lie in the zip, which `zipfile` has no call for."""
+    """Gives an entry's bytes as they lie in the zip, which `zipfile` has no call for."""
     lengths = _LOCAL_HEADER.unpack(os.pread(descriptor, _LOCAL_HEADER.size, info.header_offset))
     start = info.header_offset + _LOCAL_HEADER.size + sum(lengths)
     end = start + info.compress_size
@@ -183,15 +176,11 @@ def _checksum(data: bytes) -> str:
     return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
 
 
-def _shebang(prefix: str) -> str:
-    return f"#!{prefix}/bin/python\n"
-
-
-def launcher(point: EntryPoint, prefix: str) -> str:
+def _launcher(point: EntryPoint) -> str:
     if not point.pattern.match(point.value) or not point.attr:
         raise zipfile.BadZipFile(f"its script {point.name} names no function")
     return (
-        f"{_shebang(prefix)}import sys\n"
+        f"{_SHEBANG}import sys\n"
         f"from {point.module} import {point.attr.partition('.')[0]}\n"
         f"if __name__ == '__main__':\n    sys.exit({point.attr}())\n"
     )
