@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuenv._internal.compat import bounds, companions, matched
+from tpuenv._internal.compat import companions, matched
 from tpuenv._internal.doctor.diagnosis import diagnose
 from tpuenv._internal.doctor.report import Report
 from tpuenv._internal.doctor.solving import Solver
@@ -70,7 +70,7 @@ def test_a_package_is_asked_for_once():
 
 def test_keras_2_is_chosen_only_beside_tensorflow():
     def chosen(**others):
-        return Solver({"jax": Version("0.4.19"), **others}, None, is_whole=True).choices("keras")[0]
+        return Solver({"jax": Version("0.4.19"), **others}, None, is_complete=True).choices("keras")[0]
 
     assert chosen().major == 3
     assert chosen(tensorflow=Version("2.14.0")).major == 2
@@ -130,11 +130,11 @@ def test_the_command_is_for_the_users_installer():
 def test_each_jax_since_0_4_has_a_flax_and_an_optax_that_allow_it():
     for jax in (version for version in matched.available("jax") if version >= Version("0.4.1")):
         for name in ("flax", "optax"):
-            solver = Solver({"jax": jax}, None, is_whole=False)
+            solver = Solver({"jax": jax}, None, is_complete=False)
             best = solver.choices(name)[0]
-            assert jax in companions.needs(name, best).get("jax", SpecifierSet()) and not solver.strays(
-                name, best
-            )
+            assert jax in companions.needs(name, best).get(
+                "jax", SpecifierSet()
+            ) and not solver.is_far_in_time(name, best)
 
 
 def test_a_measured_bound_counts_where_no_metadata_has_one():
@@ -147,7 +147,7 @@ def test_a_measured_bound_counts_where_no_metadata_has_one():
 def test_every_measured_jax_allows_some_release_of_each_library():
     assert len(companions.measured()) > 40
     for jax, row in companions.measured().items():
-        solver = Solver({"jax": jax}, None, is_whole=False)
+        solver = Solver({"jax": jax}, None, is_complete=False)
         assert all(solver.choices(name)[0] in allowed for name, allowed in row.items())
 
 
@@ -252,11 +252,11 @@ def test_a_machine_that_has_no_libtpu_is_given_none():
         ),
     ],
 )
-def test_a_stack_that_chooses_its_runtime_is_mended_by_its_own_install(lines, fix):
+def test_a_stack_that_chooses_its_runtime_is_fixed_by_its_own_install(lines, fix):
     assert first(*lines).fix == fix
 
 
-def test_the_other_way_to_mend_it_also_suits_uv():
+def test_the_other_way_to_fix_it_also_suits_uv():
     error = "ImportError: cannot import name 'linear_util' from 'jax' (x.py)"
     found = first("$ uv pip freeze", *JAX, "flax==0.6.0", inside("flax"), error)
     assert found.fix.startswith("uv pip install flax") and "instead: uv pip install" in found.check
@@ -276,9 +276,9 @@ LIBRARIES = ("chex", "flax", "ml-dtypes", "numpy", "optax", "orbax-checkpoint", 
     st.fixed_dictionaries({name: st.sampled_from(list(companions.table()[name])) for name in LIBRARIES}),
 )
 def test_whatever_is_installed_jax_stays_and_accepts_each_move(jax, libraries):
-    solver = Solver({"jax": jax, **libraries}, None, is_whole=True)
-    solver.mend(["flax", "jax"], ["optax"], {})
+    solver = Solver({"jax": jax, **libraries}, None, is_complete=True)
+    solver.fix(["flax", "jax"], ["optax"], {})
     assert solver.now["jax"] == jax
-    assert not any(rule.broken(solver.moves) for rule in bounds.of("jax", jax))
+    assert not any(rule.broken(solver.moves) for rule in companions.bounds("jax", jax))
     for name, version in solver.moves.items():
         assert jax in companions.needs(name, version).get("jax", SpecifierSet())

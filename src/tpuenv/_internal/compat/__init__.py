@@ -1,1 +1,1 @@
-"""What must match what, as data."""
+"""Which releases of the frameworks, libtpu and their libraries go together."""

@@ -1,17 +1,17 @@
 """The libraries that TPU users have beside a framework: when each release came out, and what it declares.
 
-`ci/companions.py` generates the table from the index's metadata.
+`ci/releases.py` generates the table from the index's metadata.
 """
 
 import datetime
 from functools import cache
 
-import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuenv._internal.compat import matched, releases
-from tpuenv._internal.compat.releases import Release
+from tpuenv._internal.compat import matched, releases, rules
+from tpuenv._internal.compat.releases import LIBTPUS, Release
+from tpuenv._internal.compat.rules import Rule
 from tpuenv._internal.utils import places
 
 PATH = places.DATA / "companions.json"
@@ -21,10 +21,10 @@ ON_JAX = (
     *("keras", "numpyro", "optax", "orbax-checkpoint", "qwix", "rlax", "tensorflow-probability", "tokamax"),
     *("torchax", "treescope"),
 )
-"""These declare a lowest jax at most, and jax removes names. So each suits the jax of its own time."""
+"""These set no upper bound on jax, which removes names. So each works with the jax of about its own date."""
 UNDER_JAX = ("etils", "ml-dtypes", "numpy", "scipy", "tensorstore")
 IN_STEP = (*ON_JAX, "etils", "tensorstore")
-"""The libraries on jax also use the newest features of these two, and seldom declare it."""
+"""These must be of about jax's date. The libraries on jax use the last two's newest features undeclared."""
 WHOLE_STACKS = ("maxtext", "torch-tpu", "tpu-inference", "vllm-tpu")
 """Each release of these is made for one set of frameworks, and declares it."""
 _OTHERS = (
@@ -33,14 +33,13 @@ _OTHERS = (
     *("tokenizers", "transformers", "trl", "typing-extensions"),
 )
 FRAMEWORKS = ("jax", "jaxlib", "torch", "torch-xla", "torchvision")
-"""These are listed for what they ask of the others."""
+"""The table has the frameworks too, for the bounds that they put on the libraries."""
 NAMES = (*ON_JAX, *UNDER_JAX, *WHOLE_STACKS, *_OTHERS)
 
 
 @cache
 def table() -> dict[str, dict[Version, Release]]:
-    raw = msgspec.json.decode(PATH.read_bytes(), type=dict[str, dict[str, Release]])
-    return {name: {Version(version): row for version, row in rows.items()} for name, rows in raw.items()}
+    return releases.load(PATH, dict[str, dict[Version, Release]])
 
 
 def find(name: str, version: Version) -> Release | None:
@@ -81,8 +80,27 @@ def time_of(name: str, version: Version) -> tuple[datetime.date, datetime.date] 
 @cache
 def measured() -> dict[Version, dict[str, SpecifierSet]]:
     """Gives, for each jax, the bounds past which a library failed when `ci/imports.py` tried it."""
-    raw = msgspec.json.decode(MEASURED.read_bytes(), type=dict[str, dict[str, dict[str, str]]])
-    return {
-        Version(jax): {name: SpecifierSet(bounds) for name, bounds in row.items()}
-        for jax, row in raw["jax"].items()
-    }
+    return releases.load(MEASURED, dict[str, dict[Version, dict[str, SpecifierSet]]])["jax"]
+
+
+@cache
+def bounds(name: str, version: Version) -> tuple[Rule, ...]:
+    """Gives all that a release needs of other libraries: declared, listed in the rules, or measured.
+
+    It leaves out jax's bounds on jaxlib and the frameworks' on libtpu, where a near miss often works.
+    """
+    declared = needs(name, version)
+    kind = "version-skew" if name in WHOLE_STACKS else "api-mismatch"
+    found = [
+        Rule(name, version, other, allowed, "it declares that", kind)
+        for other, allowed in declared.items()
+        if allowed
+    ]
+    found += (rule for rule in rules.of_release(name, version) if rule.allowed is not None)
+    if name == "jax":
+        seen = measured().get(Version(version.public), {})
+        why = "releases past that were seen to fail with it"
+        found += (Rule(name, version, other, x, why, "api-mismatch") for other, x in seen.items() if x)
+    if name in FRAMEWORKS:
+        return tuple(rule for rule in found if rule.other not in ("jaxlib", *LIBTPUS))
+    return tuple(found)

@@ -1,4 +1,4 @@
-"""The releases that go with a release, as something to install."""
+"""Finds the releases that go with a release, and writes them as a `pip install` command."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -36,6 +36,10 @@ def nearest(package: str, version: Version | None, python: Version | None = None
     return next((other for other in found if other >= Version(version.base_version)), found[-1])
 
 
+def exact_pins(bounds: SpecifierSet) -> list[Version]:
+    return [Version(part.version) for part in bounds if part.operator == "==" and "*" not in part.version]
+
+
 def jaxlib_of(jax: Version) -> Version:
     """Gives the jaxlib that this jax came out with.
 
@@ -55,16 +59,16 @@ def _is_off_the_index(runtime: Requirement | None) -> bool:
     return runtime is not None and not available(runtime.name, allowed=runtime.specifier)
 
 
-def jax_words(version: Version, with_runtime: bool = True) -> list[str]:
+def jax_arguments(version: Version, with_runtime: bool = True) -> list[str]:
     """Gives the arguments of `pip install` for a release of jax with its matched set."""
     jaxlib, runtime = jaxlib_of(version), rules.runtime("jax", version) if with_runtime else None
-    words = [f"jax[tpu]=={version}"] if runtime else [f"jax=={version}", f"jaxlib=={jaxlib}"]
-    words += [*_limits("jax", version), *_limits("jaxlib", jaxlib)]
+    arguments = [f"jax[tpu]=={version}"] if runtime else [f"jax=={version}", f"jaxlib=={jaxlib}"]
+    arguments += [*_limits("jax", version), *_limits("jaxlib", jaxlib)]
     if _is_off_the_index(runtime):
-        words += ["-f", f"{_JAX_PAGES}/libtpu_releases.html"]
+        arguments += ["-f", f"{_JAX_PAGES}/libtpu_releases.html"]
     if not releases.find("jaxlib", jaxlib):
-        words += ["-f", f"{_JAX_PAGES}/jax_releases.html"]
-    return words
+        arguments += ["-f", f"{_JAX_PAGES}/jax_releases.html"]
+    return arguments
 
 
 def torch_of(torch_xla: Version) -> Version:
@@ -72,24 +76,24 @@ def torch_of(torch_xla: Version) -> Version:
     return available("torch", allowed=SpecifierSet(f"=={torch_xla.major}.{torch_xla.minor}.*"))[-1]
 
 
-def torch_words(
+def torch_arguments(
     version: Version, also: Iterable[str] = (), with_runtime: bool = True, installed: Version | None = None
 ) -> list[str]:
-    """Gives the same for a release of torch_xla. `also` may name torchvision and torchaudio.
+    """Gives the arguments of `pip install` for a release of torch_xla with its matched set.
 
-    An `installed` torch stays if it suits.
+    `also` may name torchvision and torchaudio. An `installed` torch stays if it suits.
     """
     torch = torch_of(version)
     if installed and installed.release[:2] == torch.release[:2] and releases.find("torch", installed):
         torch = Version(installed.public)
     extra = "[tpu]" if with_runtime else ""
-    words = [f"torch=={torch}", f"torch_xla{extra}=={version}", *_limits("torch", torch)]
+    arguments = [f"torch=={torch}", f"torch_xla{extra}=={version}", *_limits("torch", torch)]
     for name in also:
         if partners := built_with(name, torch):
-            words.append(f"{name}=={partners[-1]}")
+            arguments.append(f"{name}=={partners[-1]}")
     if with_runtime and _is_off_the_index(rules.runtime("torch-xla", version)):
-        words += ["-f", _XLA_PAGE]
-    return words
+        arguments += ["-f", _XLA_PAGE]
+    return arguments
 
 
 def built_with(package: str, torch: Version) -> list[Version]:
@@ -103,5 +107,5 @@ def maxtext_install(version: Version) -> str:
     return f"uv pip install 'maxtext[tpu]=={version}' --resolution=lowest"
 
 
-def pip_install(words: Iterable[str]) -> str:
-    return shlex.join(["pip", "install", *words])
+def pip_install(arguments: Iterable[str]) -> str:
+    return shlex.join(["pip", "install", *arguments])

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
+from tpuenv._internal.compat.releases import load
 from tpuenv._internal.utils import places
 
 PACKAGES = ("jax", "flax", "torch-xla", "numpy", "scipy")
@@ -15,22 +16,15 @@ ITSELF = "."
 """The name under which a module is listed among its own names."""
 
 
-class _File(msgspec.Struct):
-    by_minor: bool
-    releases: list[str]
-    modules: dict[str, dict[str, str]]
-    """Each module's names, under the spans of positions in `releases` that have them, like `0-7,9-9`."""
-
-
-@dataclass(frozen=True)
-class Table:
+class Table(msgspec.Struct, frozen=True):
     releases: list[Version]
     by_minor: bool
     """Only the last release of each minor one was measured."""
     modules: dict[str, dict[str, str]]
+    """Each module's names, under the spans of positions in `releases` that have them, like `0-7,9-9`."""
 
     def _entries(self, module: str) -> Iterator[tuple[list[Version], list[str]]]:
-        """Gives each group of a module's names, after the releases that have them."""
+        """Gives pairs of some releases and of the module's names that exactly those releases have."""
         for spans, names in self.modules.get(module, {}).items():
             versions = []
             for span in spans.split(","):
@@ -123,5 +117,4 @@ def path(package: str) -> Path:
 
 @cache
 def table(package: str) -> Table:
-    found = msgspec.json.decode(path(package).read_bytes(), type=_File)
-    return Table(list(map(Version, found.releases)), found.by_minor, found.modules)
+    return load(path(package), Table)

@@ -3,6 +3,8 @@
 import datetime
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from packaging.requirements import Requirement
@@ -11,6 +13,8 @@ from packaging.version import Version
 
 from tpuenv._internal.utils import places
 
+T = TypeVar("T")
+PATH = places.DATA / "releases.json"
 FRAMEWORKS = ("jax", "torch-xla")
 LIBTPU = "libtpu"
 LIBTPUS = (LIBTPU, "libtpu-nightly")
@@ -29,12 +33,14 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What its `tpu` extra adds."""
 
 
+def load(path: Path, shape: type[T]) -> T:
+    """Reads a table in which each `Version` and `SpecifierSet` is stored as its text."""
+    return msgspec.json.decode(path.read_bytes(), type=shape, dec_hook=lambda kind, text: kind(text))
+
+
 @cache
 def table() -> dict[str, dict[Version, Release]]:
-    raw = msgspec.json.decode(
-        (places.DATA / "releases.json").read_bytes(), type=dict[str, dict[str, Release]]
-    )
-    return {name: {Version(v): release for v, release in releases.items()} for name, releases in raw.items()}
+    return load(PATH, dict[str, dict[Version, Release]])
 
 
 def find(package: str, version: Version) -> Release | None:

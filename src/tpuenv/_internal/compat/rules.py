@@ -82,19 +82,17 @@ def _runtime_rules(package: str, version: Version, lookup: Lookup) -> Iterator[R
 
 def _torch_rules(package: str, version: Version) -> Iterator[Rule]:
     major, minor = version.major, version.minor
-    built = "it was compiled against that release"
     if package == "torch-xla":
-        yield Rule(package, version, "torch", SpecifierSet(f"=={major}.{minor}.*"), built, required=True)
+        why = "it was compiled against that release"
+        yield Rule(package, version, "torch", SpecifierSet(f"=={major}.{minor}.*"), why, required=True)
     elif package == "torch" and major in (1, 2):
+        why = "they are built together"
         # torchvision kept counting when torch went from 1.13 to 2.0.
         vision = minor + (15 if major == 2 else 1)
-        yield Rule(
-            package, version, "torchvision", SpecifierSet(f"==0.{vision}.*"), "they are built together"
-        )
-        if major == 2 and minor < 11:  # later torchaudio uses torch's stable ABI
-            yield Rule(
-                package, version, "torchaudio", SpecifierSet(f"==2.{minor}.*"), "they are built together"
-            )
+        yield Rule(package, version, "torchvision", SpecifierSet(f"==0.{vision}.*"), why)
+        # From 2.11, torchaudio uses torch's stable ABI.
+        if major == 2 and minor < 11:
+            yield Rule(package, version, "torchaudio", SpecifierSet(f"==2.{minor}.*"), why)
 
 
 @cache

@@ -40,10 +40,10 @@ def _span(release: Release) -> str:
 def row(package: str, version: Version) -> Row:
     """Sums up one release of jax or torch_xla."""
     if package == "jax":
-        words, other = matched.jax_words(version), "torch-xla"
+        arguments, other = matched.jax_arguments(version), "torch-xla"
         partner, partner_version = "jaxlib", matched.jaxlib_of(version)
     else:
-        words, other = matched.torch_words(version, ("torchvision", "torchaudio")), "jax"
+        arguments, other = matched.torch_arguments(version, ("torchvision", "torchaudio")), "jax"
         partner, partner_version = "torch", matched.torch_of(version)
     own = list(rules.of_release(package, version))
     needs = {
@@ -60,7 +60,7 @@ def row(package: str, version: Version) -> Row:
         python=_pythons(package, version),
         needs=needs,
         conflicts=[rule.other for rule in own if rule.allowed is None and rule.other not in LIBTPUS],
-        install=matched.pip_install(words),
+        install=matched.pip_install(arguments),
         shares_libtpu_with=[
             f"{ui.display(other)} {v}"
             for v in matched.available(other)
@@ -78,9 +78,8 @@ def _declared(package: str, version: Version) -> dict[str, SpecifierSet]:
     own = companions.needs(package, version)
     found = {name: bounds for name, bounds in own.items() if name in _OF_A_STACK}
     for name in ("tpu-inference", "torchvision"):
-        for part in found.get(name, ()):
-            if part.operator == "==" and "*" not in part.version:
-                found = _declared(name, Version(part.version)) | found
+        for pinned in matched.exact_pins(found.get(name, SpecifierSet())):
+            found = _declared(name, pinned) | found
     return found
 
 
@@ -118,13 +117,12 @@ def rows() -> Iterator[Row]:
 
 
 def going_with(package: str, wanted: SpecifierSet) -> list[Row]:
-    """The package's own rows, or those of the frameworks that take such a release of another package."""
+    """Gives a framework's own rows or, for another package, those of the frameworks that accept it."""
     if package in WHOLE_STACKS:
         return _stack_rows(package, wanted)
     if package in FRAMEWORKS:
         return [row(package, v) for v in reversed(matched.available(package, allowed=wanted))]
-    exact = [Version(part.version) for part in wanted if part.operator == "==" and "*" not in part.version]
-    candidates = exact or matched.available(package, allowed=wanted)
+    candidates = matched.exact_pins(wanted) or matched.available(package, allowed=wanted)
     return [
         found
         for found in rows()

@@ -1,1 +1,1 @@
-"""Reports of broken environments to findings. It stands beside the stages, and shares their rules."""
+"""Turns a report of a broken environment into findings, by the same rules that `lock` obeys."""

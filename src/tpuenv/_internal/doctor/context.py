@@ -9,7 +9,7 @@ from packaging.version import Version
 from tpuenv._internal.compat import matched, rules
 from tpuenv._internal.compat.releases import LIBTPUS, STACK
 from tpuenv._internal.doctor import projects, stacks
-from tpuenv._internal.doctor.report import Hit, Report
+from tpuenv._internal.doctor.report import Report
 from tpuenv._internal.doctor.solving import Solver
 from tpuenv._internal.logs.versions import Certainty
 from tpuenv._internal.model import accelerators, shipped
@@ -21,15 +21,10 @@ NEWEST = Version("999")
 _CHIPS = {"v5e": "v5litepod", "v5 lite": "v5litepod", "v6 lite": "v6e"}
 CPU_TORCH = "https://download.pytorch.org/whl/cpu"
 _NEW_CHIPS = ("v5litepod", "v5p", "v6e", "tpu7x")
-_WHOLE_LIST = 25
-_ONLY_IN_A_WHOLE_LIST = {"opt-einsum", "mpmath"}
-"""jax and torch need these, and nobody who picks versions by hand thinks of them."""
+_COMPLETE_LIST = 25
+_ONLY_IN_A_COMPLETE_LIST = {"opt-einsum", "mpmath"}
+"""jax and torch need these, and only a complete list has them: nobody names them by hand."""
 COLLECT = "(pip freeze; TPU_STDERR_LOG_LEVEL=0 python train.py) 2>&1 | tee report.txt | tpuenv doctor"
-
-
-def distribution(module: str) -> str:
-    top = module.partition(".")[0]
-    return projects.RENAMED.get(top, top.lower().replace("_", "-"))
 
 
 @dataclass
@@ -49,20 +44,20 @@ class Context:
         return {name: Version(seen.version.public) for name, seen in self.report.versions.seen.items()}
 
     @cached_property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Says whether the report lists every package, so that one that it lacks isn't installed."""
         listed = self.report.versions.at_least(Certainty.LISTED)
-        is_long = len(listed) >= _WHOLE_LIST or bool(listed.keys() & _ONLY_IN_A_WHOLE_LIST)
+        is_long = len(listed) >= _COMPLETE_LIST or bool(listed.keys() & _ONLY_IN_A_COMPLETE_LIST)
         return is_long or "live" in self.report.hits
 
     @cached_property
     def involved(self) -> list[str]:
         """Names the packages that the tracebacks went through, innermost first."""
-        return list(dict.fromkeys(map(distribution, reversed(self.report.frames))))
+        return list(dict.fromkeys(map(projects.distribution, reversed(self.report.frames))))
 
     def solver(self, pins: Mapping[str, Version] | None = None) -> Solver:
-        """Starts from what is installed, after these frameworks have moved."""
-        return Solver({**self.installed, **(pins or {})}, self.python, self.is_whole)
+        """Makes a solver over the installed packages, with the frameworks moved to `pins`."""
+        return Solver({**self.installed, **(pins or {})}, self.python, self.is_complete)
 
     @cached_property
     def holding(self) -> list[str]:
@@ -76,11 +71,8 @@ class Context:
     @cached_property
     def framework(self) -> str:
         """Names the framework that failed, as far as the report shows."""
-        frames = [
-            frame
-            for hit in (*self.report.hits.values(), *self.report.missing.values())
-            for frame in hit.frames
-        ]
+        hits = [*self.report.hits.values(), *self.report.missing.values()]
+        frames = [frame for hit in hits for frame in hit.frames]
         if "torch_xla" in frames or "jax" in frames:
             return "torch-xla" if "torch_xla" in frames else "jax"
         jax, libtpu = map(self.report.versions.get, ("jax", "libtpu"))
@@ -124,7 +116,7 @@ class Context:
             "out-of-place": bool(self.solver().misfits(self.involved)),
         }
         if runtime and self.accelerator and self.accelerator.runtime_version:
-            # Every runtime of their time suits v2 and v3, and v4 had its own.
+            # v2 and v3 work with every old runtime version, and v4 also has versions named for it.
             old = self.generation in ("v2", "v3") or (self.generation == "v4" and "-v4-" in runtime)
             right = old or runtime == self.accelerator.runtime_version
             derived["right-runtime" if right else "wrong-runtime"] = True
@@ -139,14 +131,15 @@ class Context:
             found = [lock for lock in found if lock.versions[self.framework] == own] or found
         return shipped.best(found, platform, self.generation).target if found else None
 
-    def switch(self, target: str | None = None) -> str:
-        name = target or self.target()
+    def switch(self) -> str:
+        """Gives the command that runs the program in a shipped target."""
+        name = self.target()
         if "notebook" in self.facts:
             return f"tpuenv install {name} --prefix ~/tpuenv"
         return f"tpuenv run {name} -- python train.py"
 
     def _torch_xla(self) -> Version | None:
-        """Gives the torch_xla to have: the installed one, unless all else sides with torch against it."""
+        """Chooses a torch_xla: the installed one, unless libtpu or the packages' dates match torch's."""
         torch, own, libtpu = map(self.installed.get, ("torch", "torch-xla", "libtpu"))
         if torch is None or (own and own.release[:2] == torch.release[:2]):
             return own
@@ -157,42 +150,36 @@ class Context:
             runtime = rules.runtime("torch-xla", partner)
             sides_with_torch = runtime is not None and libtpu in runtime.specifier
         else:
-            solver = self.solver()
-            sides_with_torch = self.is_whole and abs(solver.days_off("torch")) < abs(
-                solver.days_off("torch-xla")
-            )
+            days_off = self.solver().days_off
+            sides_with_torch = self.is_complete and abs(days_off("torch")) < abs(days_off("torch-xla"))
         return partner if sides_with_torch and partner.release[:2] == torch.release[:2] else own
 
-    def set_words(self, package: str, version: Version | None = None, runtime: bool = False) -> list[str]:
+    def set_arguments(self, package: str, version: Version | None = None, runtime: bool = False) -> list[str]:
         """Gives the arguments that install a framework's matched set; by default, of the reported release.
 
         A machine that shows neither a libtpu nor a TPU gets no libtpu, unless `runtime` asks for it.
         """
         shows_tpu = self.generation or {"has:libtpu", "chips", "notebook", "no-libtpu"} & self.facts
-        runtime = runtime or bool(shows_tpu) or not self.is_whole
+        runtime = runtime or bool(shows_tpu) or not self.is_complete
         if package == "jax":
-            chosen = matched.nearest(
-                "jax", version or self.installed.get("jax") or self.installed.get("jaxlib"), self.python
-            )
-            return matched.jax_words(chosen, runtime)
+            version = version or self.installed.get("jax") or self.installed.get("jaxlib")
+            return matched.jax_arguments(matched.nearest("jax", version, self.python), runtime)
         version, torch = version or self._torch_xla(), self.report.versions.get("torch")
-        if (
-            version
-            and version < matched.available("torch-xla")[0]
-            and self.installed.get("torch-xla") == version
-        ):
+        is_installed = self.installed.get("torch-xla") == version
+        if version and is_installed and version < matched.available("torch-xla")[0]:
             # A torch_xla this old came from a bucket and not from the index, so it stays and torch moves.
             return [f"torch=={version.major}.{version.minor}.*", *filter(self.has, ["torchvision"])]
         also = filter(self.has, ("torchvision", "torchaudio"))
-        words = matched.torch_words(matched.nearest("torch-xla", version, self.python), also, runtime, torch)
+        version = matched.nearest("torch-xla", version, self.python)
+        arguments = matched.torch_arguments(version, also, runtime, torch)
         # The index's own torch would bring gigabytes of CUDA to a machine that has done without.
-        return [*words, f"--extra-index-url={CPU_TORCH}"] if torch and torch.local == "cpu" else words
+        return [*arguments, f"--extra-index-url={CPU_TORCH}"] if torch and torch.local == "cpu" else arguments
 
     def install(self, package: str, version: Version | None = None, runtime: bool = False) -> str:
-        return matched.pip_install(self.set_words(package, version, runtime))
+        return matched.pip_install(self.set_arguments(package, version, runtime))
 
     def matched_set(self, package: str) -> str:
-        """Gives the command that mends a framework's set. With no release of it known, that asks for more."""
+        """Gives the command that installs a matched set or, with no version known, collects a report."""
         if whole := stacks.install(self.installed):
             return whole
         if "torch-tpu" in self.facts and not self.has("torch-xla"):
@@ -200,7 +187,7 @@ class Context:
         family = ("jax", "jaxlib") if package == "jax" else ("torch", "torch-xla")
         return self.install(package) if any(map(self.report.versions.get, family)) else COLLECT
 
-    def beside(self, *wanted: str) -> str:
+    def install_beside(self, *wanted: str) -> str:
         """Gives the command that installs these, and leaves the frameworks where they are."""
         return matched.pip_install(dict.fromkeys([*wanted, *self.holding]))
 
@@ -211,12 +198,5 @@ class Context:
         sure = [name for name in packages[:2] if projects.is_known(name) or name in self.installed]
         movable = [name for name in sure if name not in STACK]
         if movable:
-            return self.beside("--upgrade", *movable)
+            return self.install_beside("--upgrade", *movable)
         return self.matched_set(self.framework) if sure else COLLECT
-
-    def value(self, name: str, hit: Hit) -> str:
-        """Gives the text that stands for `{name}` in a cause."""
-        # The placeholders are written over this class, so they can't be imported before it.
-        from tpuenv._internal.doctor import placeholders
-
-        return placeholders.value(self, name, hit)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tpuenv._internal.compat.releases import LIBTPUS
-from tpuenv._internal.doctor import fixes, mismatches, missing_names, requests, symptoms
+from tpuenv._internal.doctor import fixes, mismatches, missing_names, placeholders, requests, symptoms
 from tpuenv._internal.doctor.context import COLLECT, Context
 from tpuenv._internal.doctor.reading import read_certificate
 from tpuenv._internal.doctor.report import Hit, Report
@@ -19,7 +19,7 @@ from tpuenv._internal.model.manifest import Manifest
 _MERELY_LOGGED = re.compile(r"\b(?:WARNING|INFO)\b|Warning: |^[IW]\d{4} |: [IW] ")
 _PIP = re.compile(r"(?<!uv )\bpip (install|uninstall|freeze|show)\b(?: -y)?")
 _KEEP_IN_PROJECT = "Put the same pins into pyproject.toml, or the project's lock undoes them."
-_MENDED_BY_A_TARGET = (
+_FIXED_BY_A_TARGET = (
     *("version-skew", "api-mismatch", "numpy-abi", "missing-libtpu", "missing-system-library"),
     *("legacy-tpu-node", "unsupported-python", "unavailable-package"),
 )
@@ -39,9 +39,9 @@ def diagnose(report: Report) -> list[Finding]:
     ]
     if not any(one.score >= ERROR for one in (*found, *by_versions)):
         found += _by_symptoms(context, last_resort=True)
-        # These libraries are pure Python, so a crash or a hang isn't theirs.
+        # The libraries on jax are pure Python, so they are not blamed for a crash or a hang.
         if all(one.kind == "api-mismatch" for one in found if one.score >= ERROR):
-            found += mismatches.strays(context)
+            found += mismatches.misfits(context)
     ranked = sorted([*found, *by_versions], key=lambda one: -one.score)
     found = _merged([fixes.solved(one, context) for one in ranked])
     if "worked" in context.facts and "failed" not in context.facts:
@@ -61,7 +61,7 @@ def of_certificate(failed: Certificate) -> list[Finding]:
     beside_the_point = {"harmless"}
     if failed.predicate.no_tpu:
         beside_the_point.add("missing-libtpu")
-    # A test of the user's that fails for no known reason says all that there is to say.
+    # When only the user's own tests failed, their messages are enough, and "unknown" would add nothing.
     if all(check.name.startswith(("test:", "left-out:")) for check in failed.predicate.checks if check.broke):
         beside_the_point.add("unknown")
     return [finding for finding in diagnose(report) if finding.kind not in beside_the_point]
@@ -71,10 +71,8 @@ def of_output(output: str, lock: Manifest, accelerator: str) -> list[Finding]:
     """Names the faults of a locked environment that explain what a program printed as it crashed."""
     report = Report()
     report.read(output)
-    report.versions.replace_with({"python": lock.interpreter.version} | lock.versions)
-    report.own_runtime = "jax" in lock.versions
-    report.machine["accelerator"] = accelerator
-    return [one for one in diagnose(report) if one.severity == "error" and one.kind in _MENDED_BY_A_TARGET]
+    report.set_environment({"python": lock.interpreter.version} | lock.versions, accelerator)
+    return [one for one in diagnose(report) if one.severity == "error" and one.kind in _FIXED_BY_A_TARGET]
 
 
 def _was_survived(found: Finding) -> bool:
@@ -106,7 +104,7 @@ def _by_symptoms(context: Context, last_resort: bool) -> Iterator[Finding]:
 def _of_cause(cause: Cause, hit: Hit, context: Context) -> Finding:
     def filled(template: str, in_command: bool = False) -> str:
         def value(found: re.Match[str]) -> str:
-            text = context.value(found[1], hit)
+            text = placeholders.value(context, found[1], hit)
             return shlex.quote(text) if in_command and found[1] in hit.groups else text
 
         return re.sub(r"\{(\w+)\}", value, template)
@@ -160,7 +158,7 @@ def _unknown(context: Context, others: list[Finding]) -> list[Finding]:
 
 
 def _for_installer(found: Finding, context: Context) -> Finding:
-    """An environment of uv's has no pip, and the `pip` on the path would be another Python's."""
+    """Rewrites the commands for uv. Its environments have no pip, and the path's is another Python's."""
     if "locked-project" in context.facts and "pip install " in found.fix:
         found = replace(found, check=f"{found.check} {_KEEP_IN_PROJECT}".strip())
     if "uv" not in context.facts:
@@ -169,6 +167,6 @@ def _for_installer(found: Finding, context: Context) -> Finding:
 
 
 def _with_target(found: Finding, context: Context) -> Finding:
-    if found.target is None and found.kind in _MENDED_BY_A_TARGET and found.severity != "note":
+    if found.target is None and found.kind in _FIXED_BY_A_TARGET and found.severity != "note":
         return replace(found, target=context.target())
     return replace(found, target=found.target or None)

@@ -1,4 +1,4 @@
-"""Turns a finding's own remedy, which knows one symptom, into the fix for all that the report shows."""
+"""Extends a finding's fix, which is for one symptom, to suit all the packages in the report."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from tpuenv._internal.compat import bounds, companions, matched
+from tpuenv._internal.compat import companions, matched
 from tpuenv._internal.compat.families import framework_of
 from tpuenv._internal.doctor import mismatches
 from tpuenv._internal.doctor.context import Context
@@ -37,23 +37,27 @@ def solved(found: Finding, context: Context) -> Finding:
     # The libraries have to follow a framework that moves, or they would be the next failure.
     solver = context.solver(pins)
     solver.repair([*pins, *context.involved])
-    words = [word for word in _words(solver, asked, context.python) if word not in _arguments(found.fix)]
-    return replace(found, fix=f"{found.fix} {shlex.join(words)}".strip())
+    arguments = [
+        argument
+        for argument in _moves_as_arguments(solver, asked, context.python)
+        if argument not in _arguments(found.fix)
+    ]
+    return replace(found, fix=f"{found.fix} {shlex.join(arguments)}".strip())
 
 
 def _keeping_frameworks(found: Finding, asked: Mapping[str, SpecifierSet], context: Context) -> str:
-    """Gives a command that moves libraries, or nothing if none that could be at fault is out of place."""
+    """Gives a command that moves libraries instead of a framework, or nothing if that wouldn't help."""
     is_of_a_library = bool(found.packages) and found.packages[0] in companions.ON_JAX
     if found.kind not in (*_BETWEEN_LIBRARIES, *_OF_ONE_PACKAGE) and not is_of_a_library:
         return ""
     # A framework whose own set is broken would be the next failure.
     broken = mismatches.broken_sets([*found.packages, *context.involved], context)
-    sets = [word for name in broken for word in context.set_words(name)]
+    sets = [argument for name in broken for argument in context.set_arguments(name)]
     pins = _pins(_asked(sets))
     solver = context.solver(pins)
     # A pin of the installed release only holds it, and says nothing of where it should go.
     asked = {name: x for name, x in asked.items() if str(x) != f"=={context.installed.get(name)}"}
-    solver.mend(found.packages, context.involved, asked)
+    solver.fix(found.packages, context.involved, asked)
     missed = (hit for hit in context.report.missing.values() if hit.line in found.evidence)
     if found.kind in _BETWEEN_LIBRARIES and not any(hit.is_in_own_code for hit in missed):
         helps = bool(solver.moves or sets)
@@ -61,34 +65,44 @@ def _keeping_frameworks(found: Finding, asked: Mapping[str, SpecifierSet], conte
         helps = not solver.moves.keys().isdisjoint(found.packages)
     if not helps:
         return ""
-    held = [word for word in context.holding if word.partition("==")[0] not in pins]
-    words = [*sets, *_words(solver, asked, context.python), *held, *_numpy_limit(solver, sets)]
+    held = [argument for argument in context.holding if argument.partition("==")[0] not in pins]
+    arguments = [
+        *sets,
+        *_moves_as_arguments(solver, asked, context.python),
+        *held,
+        *_numpy_limit(solver, sets),
+    ]
     if {"orbax", _ORBAX} <= context.installed.keys() and _ORBAX in solver.with_needs(found.packages):
         # An old flax brings `orbax`, which writes its own files over those of orbax-checkpoint.
-        words = list(dict.fromkeys([*words, f"{_ORBAX}=={solver.now[_ORBAX]}"]))
-        return f"pip uninstall -y orbax {_ORBAX} && {matched.pip_install(words)}"
-    return matched.pip_install(words)
+        arguments = list(dict.fromkeys([*arguments, f"{_ORBAX}=={solver.now[_ORBAX]}"]))
+        return f"pip uninstall -y orbax {_ORBAX} && {matched.pip_install(arguments)}"
+    return matched.pip_install(arguments)
 
 
-def _words(solver: Solver, asked: Mapping[str, SpecifierSet], python: Version | None) -> Iterator[str]:
+def _moves_as_arguments(
+    solver: Solver, asked: Mapping[str, SpecifierSet], python: Version | None
+) -> Iterator[str]:
     for name, version in solver.moves.items():
         allowed = list(asked[name].filter(companions.available(name, python))) if asked.get(name) else []
-        # One step back is enough for NumPy and its like, if nothing objects to where that ends.
-        is_enough = name in companions.UNDER_JAX and allowed and not solver.objectors(name, allowed[-1])
+        # For NumPy and its like the asked bound is enough, if its newest release breaks no other bound.
+        is_enough = name in companions.UNDER_JAX and allowed and not solver.conflicts(name, allowed[-1])
         yield f"{name}{asked[name]}" if is_enough else f"{name}=={version}"
     # An installer leaves a release in this range alone, and otherwise takes the last.
     for name, (first, last) in solver.ranges.items():
         yield f"{name}=={last}" if first == last else f"{name}>={first},<={last}"
 
 
-def _numpy_limit(solver: Solver, words: Sequence[str]) -> Iterator[str]:
+def _numpy_limit(solver: Solver, arguments: Sequence[str]) -> Iterator[str]:
     """Keeps a new package from bringing NumPy 2 to a framework that was built for NumPy 1."""
     frameworks = (name for name in solver.now if framework_of(name))
     limits = {
-        x.wanted for name in frameworks for x in bounds.of(name, solver.now[name]) if x.kind == "numpy-abi"
+        x.wanted
+        for name in frameworks
+        for x in companions.bounds(name, solver.now[name])
+        if x.kind == "numpy-abi"
     }
     if "numpy" not in solver.moves:
-        yield from limits - set(words)
+        yield from limits - set(arguments)
 
 
 def _arguments(fix: str) -> list[str]:
@@ -97,24 +111,19 @@ def _arguments(fix: str) -> list[str]:
     return shlex.split(last)[2:] if last.startswith("pip install ") else []
 
 
-def _asked(words: Iterable[str]) -> dict[str, SpecifierSet]:
+def _asked(arguments: Iterable[str]) -> dict[str, SpecifierSet]:
     found: dict[str, SpecifierSet] = {}
-    for word in words:
+    for argument in arguments:
         # A flag or an address is no requirement.
         with suppress(InvalidRequirement):
-            wanted = Requirement(word)
+            wanted = Requirement(argument)
             found[canonicalize_name(wanted.name)] = wanted.specifier
     return found
 
 
 def _pins(asked: Mapping[str, SpecifierSet]) -> dict[str, Version]:
     """Gives the releases of the frameworks that an install would leave."""
-    pins = {
-        name: Version(part.version)
-        for name, specifier in asked.items()
-        for part in specifier
-        if framework_of(name) and part.operator == "==" and "*" not in part.version
-    }
+    pins = {name: pin for name in asked if framework_of(name) for pin in matched.exact_pins(asked[name])}
     if "jax" in pins and "jaxlib" not in pins and companions.time_of("jax", pins["jax"]):
         pins["jaxlib"] = matched.jaxlib_of(pins["jax"])
     return pins

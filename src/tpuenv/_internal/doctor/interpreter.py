@@ -1,4 +1,4 @@
-"""Another Python, examined from outside. It may be of any age, and nothing is written into it."""
+"""Examines another Python from outside. It may be of any age, and nothing is written into it."""
 
 import json
 import os
@@ -45,7 +45,7 @@ class Interpreter:
     """A folder whose packages are imported in place of its own."""
 
     @property
-    def is_uvs(self) -> bool:
+    def is_made_by_uv(self) -> bool:
         settings = Path(self.path).parent.parent / "pyvenv.cfg"
         return settings.is_file() and b"\nuv = " in settings.read_bytes()
 

@@ -1,4 +1,4 @@
-"""This machine as a report. What is found is written as the symptom that it would cause."""
+"""Examines this machine, and records each thing found as the symptom that it would cause."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,6 @@ from packaging.utils import canonicalize_name
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.doctor.interpreter import Interpreter
 from tpuenv._internal.doctor.report import Hit, Report
-from tpuenv._internal.logs.versions import Certainty
 from tpuenv._internal.model import machine
 from tpuenv._internal.utils import parallel, process, ui
 
@@ -38,15 +37,13 @@ def examine(
     for failure in failures:
         report.read(failure)
     report.read("\n".join(_conflicts(installed)))
-    report.versions.seen.clear()
-    for name, found in installed.items():
-        report.versions.add(name, found.version or "", Certainty.LISTED)
-    report.versions.add("python", python.version, Certainty.LISTED)
+    versions = {name: found.version or "" for name, found in installed.items()}
+    report.versions.replace_with(versions | {"python": python.version})
     report.own_runtime = any(python.files("torch_xla/lib/libtpu.so"))
     facts = {"live": ""}
     if failed := next(filter(None, failures), None):
         facts["import-failed"] = process.tail(failed.encode(errors="replace"), 3)
-    if python.is_uvs:
+    if python.is_made_by_uv:
         facts["uv"] = "uv made this environment."
     facts.update(_of_chips(root, report, environ))
     facts.update(_of_variables(environ, installed))
@@ -66,17 +63,15 @@ def examine(
 
 
 def _conflicts(installed: Mapping[str, Distribution]) -> Iterator[str]:
-    """Lists the declared bounds that the installed packages break, in pip's words."""
+    """Lists the declared bounds that the installed packages break, in pip's wording."""
     for name in _MODULES.keys() & installed.keys():
         for line in installed[name].requires or ():
             with suppress(ValueError, TypeError):
                 wanted = Requirement(line)
                 other = installed.get(canonicalize_name(wanted.name))
-                if (
-                    other
-                    and not wanted.marker
-                    and not wanted.specifier.contains(other.version, prereleases=True)
-                ):
+                if not other or wanted.marker:
+                    continue
+                if not wanted.specifier.contains(other.version, prereleases=True):
                     yield f"{name} requires {wanted.name}{wanted.specifier}, but you have {other.version}"
 
 
@@ -101,11 +96,8 @@ def _of_chips(root: Path, report: Report, environ: Mapping[str, str]) -> Iterato
             ui.plain(f"Process {pid} has the TPU open: {command[:120]}"), {"pid": str(pid)}
         )
     if (root / _LOCK_FILE).exists() and "held" not in report.hits:
-        usable = os.access(root / _LOCK_FILE, os.W_OK)
-        yield (
-            "old-lock-file" if usable else "lock-file",
-            f"/{_LOCK_FILE} exists, and no visible process has the TPU.",
-        )
+        symptom = "old-lock-file" if os.access(root / _LOCK_FILE, os.W_OK) else "lock-file"
+        yield symptom, f"/{_LOCK_FILE} exists, and no visible process has the TPU."
 
 
 def _of_variables(

@@ -1,6 +1,6 @@
 """Findings from versions alone, by the rules that `lock` obeys.
 
-`lock` wants the very set that was released together. A machine that strays from it may still work, so only
+`lock` wants the very set that was released together. A machine that differs from it may still work, so only
 what is known to break is an error.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuenv._internal.compat import bounds, companions, matched, releases, rules
+from tpuenv._internal.compat import companions, matched, releases, rules
 from tpuenv._internal.compat.families import framework_of
 from tpuenv._internal.compat.releases import FRAMEWORKS, LIBTPUS
 from tpuenv._internal.compat.rules import Rule
@@ -19,7 +19,8 @@ from tpuenv._internal.logs.versions import Certainty
 from tpuenv._internal.model.finding import Finding, severity
 from tpuenv._internal.utils.ui import display
 
-BREAKS, STRAYS = 46, 25
+BREAKS, SUSPECT = 46, 25
+"""The scores of a mismatch that is known to break, and of one that may work."""
 _UNSURE = 35
 """The highest score of a finding whose versions were only mentioned in passing."""
 _MAY_WORK = "Some such machines work; suspect it if there is a crash or a hang."
@@ -32,28 +33,25 @@ def _jaxlib(versions: Mapping[str, Version]) -> Iterator[Rule]:
     """Gives the bounds that jax itself enforces at import, also for a release that the table lacks."""
     if jax := versions.get("jax"):
         release = releases.find("jax", jax)
-        bounds = SpecifierSet(release.needs.get("jaxlib", "") if release else "") & f"<={jax.base_version}"
-        lowest = [part for part in bounds if part.operator == ">="]
-        yield Rule(
-            "jax",
-            jax,
-            "jaxlib",
-            SpecifierSet(",".join([*map(str, lowest), f"<={jax.base_version}"])),
-            "it can't use any other",
-        )
+        declared = SpecifierSet(release.needs.get("jaxlib", "") if release else "")
+        lowest = [str(part) for part in declared if part.operator == ">="]
+        allowed = SpecifierSet(",".join([*lowest, f"<={jax.base_version}"]))
+        yield Rule("jax", jax, "jaxlib", allowed, "it can't use any other")
 
 
 def _of_whole_stacks(versions: Mapping[str, Version]) -> list[Rule]:
     """Gives what vLLM, MaxText and TorchTPU ask of the frameworks and of each other."""
     chosen = (*releases.STACK, *companions.WHOLE_STACKS)
     present = [name for name in companions.WHOLE_STACKS if name in versions]
-    return [rule for name in present for rule in bounds.of(name, versions[name]) if rule.other in chosen]
+    return [
+        rule for name in present for rule in companions.bounds(name, versions[name]) if rule.other in chosen
+    ]
 
 
 def _score(rule: Rule, versions: Mapping[str, Version]) -> int:
     if rule.package in companions.WHOLE_STACKS:
         # TorchTPU is compiled against its set. People run the others with newer frameworks than they pin.
-        return BREAKS if rule.package == "torch-tpu" else STRAYS
+        return BREAKS if rule.package == "torch-tpu" else SUSPECT
     if rule.other in LIBTPUS:
         others = (rules.runtime(name, versions[name]) for name in FRAMEWORKS if name in versions)
         suits_one = any(
@@ -62,16 +60,16 @@ def _score(rule: Rule, versions: Mapping[str, Version]) -> int:
         )
         if rule.allowed and rule.other == "libtpu" and not suits_one:
             own = Version(next(iter(rule.allowed)).version.removesuffix(".*"))
-            return STRAYS if versions["libtpu"].micro - own.micro in _LIBTPU_SLACK else BREAKS
-        return STRAYS
+            return SUSPECT if versions["libtpu"].micro - own.micro in _LIBTPU_SLACK else BREAKS
+        return SUSPECT
     if rule.allowed is None or (rule.other == "jaxlib" and rule.required):
-        return STRAYS
-    # These break only the programs that use them. Most programs with torchvision installed do.
+        return SUSPECT
+    # These packages break only the programs that import them. An installed torchvision usually is imported.
     if rule.other == "torchvision":
         return BREAKS - 1
     if rule.other in ("torchaudio", "tensorstore", "orbax-checkpoint"):
-        return STRAYS
-    return STRAYS if rule.kind == "numpy-abi" and rule.package == "torch" else BREAKS
+        return SUSPECT
+    return SUSPECT if rule.kind == "numpy-abi" and rule.package == "torch" else BREAKS
 
 
 def _fix(rule: Rule, context: Context) -> str:
@@ -87,7 +85,7 @@ def _fix(rule: Rule, context: Context) -> str:
     if rule.other in releases.STACK:
         install = context.install(rule.package, runtime=rule.other in LIBTPUS)
         return f"pip uninstall -y {rule.other} && {install}" if rule.allowed is None else install
-    return context.beside(rule.wanted)
+    return context.install_beside(rule.wanted)
 
 
 def _is_leftover(rule: Rule, versions: Mapping[str, Version]) -> bool:
@@ -101,20 +99,20 @@ def broken_rules(context: Context) -> Iterator[Finding]:
     # A build like 2.2.0+libtpu has its runtime inside.
     torch_xla = versions.get("torch-xla")
     bundled = context.report.own_runtime or (torch_xla is not None and "libtpu" in (torch_xla.local or ""))
-    told: set[tuple[str, str]] = set()
+    reported: set[tuple[str, str]] = set()
     of_stacks = _of_whole_stacks(versions)
     # A stack that chooses its libtpu was tested with that one, whichever its jax came out with.
     if any(rule.other == "libtpu" for rule in of_stacks):
-        told.add(("jax", "libtpu"))
+        reported.add(("jax", "libtpu"))
     for rule in (*_jaxlib(versions), *of_stacks, *rules.of_environment(versions, own_runtime=bundled)):
         pair = rule.package, rule.other
-        if rule.other not in versions or pair in told or _is_leftover(rule, versions):
+        if rule.other not in versions or pair in reported or _is_leftover(rule, versions):
             continue
-        # A nightly build is already of the release that it leads to.
+        # A nightly build counts as the release that it leads to.
         found = versions[rule.other]
         if rule.accepts(found if rule.other in LIBTPUS else Version(found.base_version)):
             continue
-        told.add(pair)
+        reported.add(pair)
         sure = all(seen[name].certainty > Certainty.MENTIONED for name in pair)
         score = min(_score(rule, versions), BREAKS if sure else _UNSURE)
         yield Finding(
@@ -138,13 +136,13 @@ def broken_sets(involved: Sequence[str], context: Context) -> list[str]:
         framework_of(rule.package)
         for rule in pairs
         if rule.other in ("jaxlib", "torch", "torchvision") and rule.broken(versions)
-        if _score(rule, versions) > STRAYS
+        if _score(rule, versions) > SUSPECT
     }
     return [name for name in FRAMEWORKS if name in used & broken and name in versions]
 
 
-def strays(context: Context) -> Iterator[Finding]:
-    """Blames a failure on a library in its traceback that breaks a bound, or is of another time than jax."""
+def misfits(context: Context) -> Iterator[Finding]:
+    """Blames a failure on a library in its traceback that breaks a bound, or is far from jax's date."""
     if "failed" in context.facts and (found := context.solver().misfits(context.involved)):
         pair, cause = found[0]
         yield Finding(
@@ -159,7 +157,7 @@ def strays(context: Context) -> Iterator[Finding]:
 
 
 def absences(context: Context) -> Iterator[Finding]:
-    """Finds what a whole list of packages lacks, and what was asked for that this Python can't have."""
+    """Finds a libtpu that a complete list lacks, and a release that doesn't exist for this Python."""
     versions = context.report.versions
     listed = versions.at_least(Certainty.LISTED)
     for name in FRAMEWORKS:
@@ -181,8 +179,8 @@ def absences(context: Context) -> Iterator[Finding]:
         has_runtime = (
             "has:libtpu" in context.facts or version.local or (name != "jax" and context.report.own_runtime)
         )
-        if name in listed and context.is_whole and rules.runtime(name, version) and not has_runtime:
-            score = BREAKS if "chips" in context.facts else STRAYS
+        if name in listed and context.is_complete and rules.runtime(name, version) and not has_runtime:
+            score = BREAKS if "chips" in context.facts else SUSPECT
             yield Finding(
                 kind="missing-libtpu",
                 severity=severity(score),

@@ -1,4 +1,4 @@
-"""Findings from a name or a module that isn't there, by the measured tables."""
+"""Explains a missing name or module, with the tables of which releases have which names."""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,7 +10,7 @@ from tpuenv._internal.compat.families import is_built_against
 from tpuenv._internal.compat.names import ITSELF, Life, Table
 from tpuenv._internal.compat.releases import FRAMEWORKS, LIBTPUS, STACK
 from tpuenv._internal.doctor import projects, stacks
-from tpuenv._internal.doctor.context import COLLECT, Context, distribution
+from tpuenv._internal.doctor.context import COLLECT, Context
 from tpuenv._internal.doctor.report import Hit
 from tpuenv._internal.model.finding import Finding
 from tpuenv._internal.utils.ui import display
@@ -28,8 +28,8 @@ def findings(context: Context) -> Iterator[Finding]:
 
 
 def _explain(context: Context, module: str, name: str, hit: Hit) -> Finding:
-    provider, full = distribution(module), f"{module}.{name}".rstrip(".")
-    callers = [package for package in map(distribution, hit.frames) if package != provider]
+    provider, full = projects.distribution(module), f"{module}.{name}".rstrip(".")
+    callers = [package for package in map(projects.distribution, hit.frames) if package != provider]
     caller = callers[-1] if callers and not hit.is_in_own_code else ""
     user = display(caller) or "the code"
     base = Finding(
@@ -74,16 +74,19 @@ def _not_installed(context: Context, package: str, base: Finding) -> Finding:
         owner = context.framework if package in LIBTPUS else framework
         fix, check = context.install(owner, runtime=framework == package or package in LIBTPUS), _SEE_INSTALL
     elif package == "tensorflow" and (context.has("jax") or context.has("torch-xla")):
-        fix, check = context.beside("tensorflow-cpu"), "Any other tensorflow would fight over the TPU."
+        fix, check = (
+            context.install_beside("tensorflow-cpu"),
+            "Any other tensorflow would fight over the TPU.",
+        )
     elif package == "tensorflow":
         fix, check = stacks.tensorflow(context.installed), "Pass tpu='local' to TPUClusterResolver."
     elif package in stacks.VLLM:
         fix, check = "pip install vllm-tpu", "Plain vllm can't use a TPU."
     elif projects.is_known(package):
-        fix, check = context.beside(_to_add(context, package)), _SEE_INSTALL
+        fix, check = context.install_beside(_to_add(context, package)), _SEE_INSTALL
     elif projects.is_known(caller := base.packages[0]) and caller in context.installed:
         # Installing the same release again brings what it declares, under the right names.
-        fix = context.beside(f"{caller}=={context.installed[caller]}")
+        fix = context.install_beside(f"{caller}=={context.installed[caller]}")
         check = f"If it is still missing, it is optional for {display(caller)}, whose README names it."
     return replace(
         base,
@@ -96,7 +99,7 @@ def _not_installed(context: Context, package: str, base: Finding) -> Finding:
 
 
 def _to_add(context: Context, package: str) -> str:
-    """Pins a package that isn't there yet to its release of the others' time, if that is known."""
+    """Pins a missing package to the release nearest in date to the installed ones, if that is known."""
     if package not in companions.NAMES or not context.installed.keys() & companions.table().keys():
         return package
     choices = context.solver().choices(package)
@@ -130,7 +133,7 @@ def _by_table(
     if package in FRAMEWORKS:
         fix = context.install(package, version)
     else:
-        fix = context.beside(f"{package}>={life.added}" if too_old else f"{package}<{life.removed}")
+        fix = context.install_beside(f"{package}>={life.added}" if too_old else f"{package}<{life.removed}")
     caller = display(base.packages[0]) if base.packages[1:] else "the code that uses it"
 
     def suits(versions: Mapping[str, str]) -> bool:
@@ -162,7 +165,7 @@ def _half_imported(context: Context, package: str, full: str, base: Finding) -> 
         cause = f"Either this {display(package)} is too old to have {full}, or an earlier import failed."
         fix = COLLECT
     if limits:
-        fix = context.beside(*(rule.wanted for rule in limits))
+        fix = context.install_beside(*(rule.wanted for rule in limits))
     return replace(
         base,
         score=58,

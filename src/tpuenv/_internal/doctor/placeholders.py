@@ -6,15 +6,14 @@ from collections.abc import Callable
 import tomli
 from packaging.version import Version
 
-from tpuenv._internal.doctor import stacks
-from tpuenv._internal.doctor.context import CPU_TORCH, NEWEST, Context, distribution
+from tpuenv._internal.doctor import projects, stacks
+from tpuenv._internal.doctor.context import CPU_TORCH, NEWEST, Context
 from tpuenv._internal.doctor.report import Hit
 from tpuenv._internal.model import accelerators
 from tpuenv._internal.utils import places
 
 
-def _topology(context: Context) -> str:
-    row = context.accelerator or accelerators.find("v4-8")
+def _topology(row: accelerators.Accelerator) -> str:
     bounds = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}[row.chips // row.hosts]
     return (
         f"export TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE={row.accelerator_type} TPU_WORKER_ID=0"
@@ -39,7 +38,7 @@ def _system_package(context: Context, library: str) -> str:
 def value(context: Context, name: str, hit: Hit) -> str:
     """Gives the text that stands for `{name}` in a cause."""
     row = context.accelerator or accelerators.find("v4-8")
-    packages = list(dict.fromkeys(map(distribution, reversed(hit.frames))))
+    packages = list(dict.fromkeys(map(projects.distribution, reversed(hit.frames))))
     numpy = context.report.versions.get("numpy")
     values: dict[str, Callable[[], str]] = {
         "framework": lambda: context.framework,
@@ -49,7 +48,7 @@ def value(context: Context, name: str, hit: Hit) -> str:
         "newest": lambda: context.install(context.framework, NEWEST, runtime=True),
         "vllm": lambda: stacks.vllm(context.installed),
         "tensorflow": lambda: stacks.tensorflow(context.installed),
-        "flax_models": lambda: context.beside("transformers<5"),
+        "flax_models": lambda: context.install_beside("transformers<5"),
         "switch": context.switch,
         "culprit": lambda: packages[0] if packages else "",
         "upgrade": lambda: context.upgrade(packages),
@@ -70,6 +69,6 @@ def value(context: Context, name: str, hit: Hit) -> str:
             f"gcloud compute tpus tpu-vm create NAME --accelerator-type={row.accelerator_type}"
             f" --version={row.runtime_version}"
         ),
-        "topology": lambda: _topology(context),
+        "topology": lambda: _topology(row),
     }
     return values[name]() if name in values else hit.groups.get(name, "")

@@ -1,11 +1,11 @@
-"""Which project on the index has a module. A guess could name a stranger's package, so only these count."""
+"""Maps modules to projects on the index. Only known ones are suggested, as a guess may be a stranger's."""
 
 import sys
 
 from tpuenv._internal.compat import companions
 from tpuenv._internal.compat.releases import STACK
 
-RENAMED = {
+_RENAMED = {
     "_XLAC": "torch-xla",
     "PIL": "pillow",
     "absl": "absl-py",
@@ -22,11 +22,16 @@ RENAMED = {
 _KNOWN = {
     *STACK,
     *companions.NAMES,
-    *RENAMED.values(),
+    *_RENAMED.values(),
     *("einops", "fsspec", "gcsfs", "grain", "matplotlib", "ml-collections", "psutil", "requests"),
     *("sentencepiece", "setuptools", "tensorboard", "tensorflow-datasets", "tpu-info", "tqdm", "wandb"),
 }
 _LEFT_PYTHON = {"distutils", "imp", "asyncore", "asynchat", "audioop", "cgi", "imghdr", "pipes", "lib2to3"}
+
+
+def distribution(module: str) -> str:
+    top = module.partition(".")[0]
+    return _RENAMED.get(top, top.lower().replace("_", "-"))
 
 
 def is_known(project: str) -> bool:

@@ -1,4 +1,4 @@
-"""Users' files into a report."""
+"""Reads users' files and streams into a report."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -39,6 +39,4 @@ def read_certificate(found: Certificate, report: Report) -> None:
         if check.broke:
             details = [str(check.evidence.get(key, "")) for key in ("output", "stack", "traceback")]
             report.read("\n".join([*details, f"Error: {check.message}"]))
-    report.versions.replace_with(found.predicate.versions)
-    report.own_runtime = "jax" in found.predicate.versions
-    report.machine["accelerator"] = found.predicate.accelerator
+    report.set_environment(found.predicate.versions, found.predicate.accelerator)

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tpuenv._internal.doctor import symptoms
@@ -19,14 +20,14 @@ _FRAME = re.compile(r"-packages/(\w{1,60})[/.]")
 _TRACED = re.compile(r'-packages/(\w{1,60})[/.][^\s"]{0,200}(?:", line |:\d{1,6},? in | in )')
 _FILE = re.compile(r'File "([^"\n]{1,400})", line |(Cell In\[|<ipython-input|-packages/\w{1,60}[/.])')
 _MAX_FRAMES = 200
-_MODULE, _WORD = r"(?P<module>[A-Za-z_][\w.]{0,150})", r"(?P<name>\w{1,100})"
+_MODULE, _NAME = r"(?P<module>[A-Za-z_][\w.]{0,150})", r"(?P<name>\w{1,100})"
 _MISSING = [
     re.compile(pattern)
     for pattern in (
-        rf"module '?{_MODULE}'? has no attribute '?{_WORD}",
-        rf"cannot import name '{_WORD}' from (?:partially initialized module )?'{_MODULE}'",
+        rf"module '?{_MODULE}'? has no attribute '?{_NAME}",
+        rf"cannot import name '{_NAME}' from (?:partially initialized module )?'{_MODULE}'",
         rf"No module named '?{_MODULE}",
-        rf"Error: `?{_MODULE}\.{_WORD}`? (?:was|has been|is) (?:removed|deprecated)",
+        rf"Error: `?{_MODULE}\.{_NAME}`? (?:was|has been|is) (?:removed|deprecated)",
     )
 ]
 _REQUESTS = [
@@ -99,6 +100,12 @@ class Report:
     def is_empty(self) -> bool:
         return not (self._shapes or self.versions.seen)
 
+    def set_environment(self, versions: Mapping[str, str], accelerator: str) -> None:
+        """Replaces what the text said with the known contents of one of our images."""
+        self.versions.replace_with(versions)
+        self.own_runtime = "jax" in versions
+        self.machine["accelerator"] = accelerator
+
     def read(self, text: str) -> None:
         """Takes whole lines, in pieces of any size."""
         lines = list(pasted.new_lines(text, self._shapes))
@@ -123,7 +130,7 @@ class Report:
             elif table[name].causes or name == "failed":
                 scope = text
             else:
-                # A sign is also looked for in harmless lines, which still show where they were printed.
+                # Harmless lines are searched for signs too, since they show what kind of machine it is.
                 scope = whole
             if found := symptoms.search(name, scope):
                 self.hits[name] = _hit(found)

@@ -1,4 +1,7 @@
-"""The smallest change that makes the installed libraries belong together, with the frameworks left alone."""
+"""Finds the smallest change that makes the installed libraries work together, and moves no framework.
+
+Declared bounds are too loose for that, so dates count too: a library works with the jax of its own date.
+"""
 
 import datetime
 import statistics
@@ -7,26 +10,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuenv._internal.compat import bounds, companions
+from tpuenv._internal.compat import companions
 from tpuenv._internal.compat.releases import STACK
 from tpuenv._internal.compat.rules import Rule
 
 _TOO_OLD = 120
-"""In days. jax keeps a deprecated name for three months or more, and libraries then drop it."""
+"""A library may be this many days older than jax, which keeps a deprecated name for three months or more."""
 _TOO_NEW = 60
 _TENSORFLOWS = {"tensorflow", "tensorflow-cpu", "tensorflow-tpu"}
 
 
 class Solver:
-    """Each package moves once at most, to the release of the others' time that their bounds allow."""
+    """Moves each package at most once, to the allowed release whose date is nearest to the others'."""
 
-    def __init__(self, installed: Mapping[str, Version], python: Version | None, is_whole: bool) -> None:
-        """`is_whole` says that a package which isn't listed isn't installed."""
-        self._python, self._is_whole = python, is_whole
+    def __init__(self, installed: Mapping[str, Version], python: Version | None, is_complete: bool) -> None:
+        """`is_complete` says that a package which isn't listed isn't installed."""
+        self._python, self._is_complete = python, is_complete
         self.now = {name: v for name, v in installed.items() if name in STACK or name in companions.NAMES}
         self.moves: dict[str, Version] = {}
         self.ranges: dict[str, tuple[Version, Version]] = {}
-        """The first and last release to take of what a moved library needs, if the report lacks it."""
+        """The allowed range of each package that a moved library needs and the report doesn't list."""
         self._settled = {*STACK, *companions.WHOLE_STACKS}
         self._wanted: Mapping[str, SpecifierSet] = {}
         times = filter(None, (companions.time_of(*pair) for pair in self.now.items()))
@@ -36,7 +39,7 @@ class Solver:
         self._jaxs_time = companions.time_of("jax", installed["jax"]) if "jax" in installed else None
 
     def days_off(self, name: str, version: Version | None = None) -> int:
-        """Counts how far a release is from the time that it should be of. An older one counts below zero."""
+        """Counts the days between a release and the date that it should have. Too old is negative."""
         version = version or self.now.get(name)
         if not version or not (own := companions.time_of(name, version)):
             return 0
@@ -44,7 +47,7 @@ class Solver:
         first, last = self._jaxs_time if goes_by_jax and self._jaxs_time else self._common_time
         return max(0, (own[0] - last).days) + min(0, (own[1] - first).days)
 
-    def strays(self, name: str, version: Version | None = None) -> bool:
+    def is_far_in_time(self, name: str, version: Version | None = None) -> bool:
         return not -_TOO_OLD <= self.days_off(name, version) <= _TOO_NEW
 
     def _needs(self, name: str) -> list[str]:
@@ -61,10 +64,10 @@ class Solver:
         """Gives the bounds that these packages, and all that they need, don't get."""
         for name in self.with_needs(names):
             if name in self.now:
-                yield from (rule for rule in bounds.of(name, self.now[name]) if rule.broken(self.now))
+                yield from (rule for rule in companions.bounds(name, self.now[name]) if rule.broken(self.now))
 
     def misfits(self, involved: Sequence[str]) -> list[tuple[tuple[str, str], str]]:
-        """Lists the pairs that are known not to go together, or are of different times, each with why."""
+        """Lists the pairs that break a bound or were released far apart, each with the reason."""
         # The innermost package may fail on what it needs, with no frame of that in the traceback.
         found = [
             ((rule.package, rule.other), str(rule))
@@ -73,29 +76,35 @@ class Solver:
         ]
         needs = [name for first in involved[:1] for name in self._needs(first) if name in companions.IN_STEP]
         for name in (*(name for name in involved if name in companions.ON_JAX), *needs):
-            if "jax" in self.now and self.strays(name):
-                why = f"{name} {self.now[name]} is of another time than jax {self.now['jax']}"
+            if "jax" in self.now and self.is_far_in_time(name):
+                why = f"{name} {self.now[name]} was released long before or after jax {self.now['jax']}"
                 found.append(((name, "jax"), why))
         return found
 
-    def objectors(self, name: str, version: Version) -> set[str]:
+    def conflicts(self, name: str, version: Version) -> set[str]:
         """Names the packages with which this release would break a bound, either theirs or its own."""
-        found = {rule.other for rule in bounds.of(name, version) if rule.broken(self.now)}
+        found = {rule.other for rule in companions.bounds(name, version) if rule.broken(self.now)}
         for other, own in self.now.items():
-            found.update(other for x in bounds.of(other, own) if x.other == name and not x.accepts(version))
+            found.update(
+                other for x in companions.bounds(other, own) if x.other == name and not x.accepts(version)
+            )
         return found
 
     def choices(self, name: str) -> list[Version]:
-        """Lists the releases that all which can't move allows, best first."""
+        """Lists the releases that no settled package rules out, best first."""
         ranks: dict[Version, tuple[bool, int, int]] = {}
         for version in reversed(companions.available(name, self._python)):
             # Keras 2 runs on TensorFlow alone, and doesn't declare it.
             if name == "keras" and version.major < 3 and not self.now.keys() & _TENSORFLOWS:
                 continue
-            objectors = self.objectors(name, version)
-            if version in self._wanted.get(name, SpecifierSet()) and not objectors & self._settled:
-                disturbed = sum(not self.strays(other) for other in objectors)
-                ranks[version] = self.strays(name, version), disturbed, abs(self.days_off(name, version))
+            conflicts = self.conflicts(name, version)
+            if version in self._wanted.get(name, SpecifierSet()) and not conflicts & self._settled:
+                disturbed = sum(not self.is_far_in_time(other) for other in conflicts)
+                ranks[version] = (
+                    self.is_far_in_time(name, version),
+                    disturbed,
+                    abs(self.days_off(name, version)),
+                )
         return sorted(ranks, key=ranks.__getitem__)
 
     def _can_move(self, name: str) -> bool:
@@ -109,7 +118,7 @@ class Solver:
 
     def _bound(self, name: str) -> None:
         """Keeps an installer from taking the newest release of a package that may not be there yet."""
-        near = [version for version in self.choices(name) if not self.strays(name, version)]
+        near = [version for version in self.choices(name) if not self.is_far_in_time(name, version)]
         self._settled.add(name)
         if near:
             self.now[name], self.ranges[name] = near[0], (min(near), near[0])
@@ -118,14 +127,14 @@ class Solver:
         return max(filter(self._can_move, names), key=lambda name: abs(self.days_off(name)), default=None)
 
     def repair(self, names: Sequence[str]) -> None:
-        """Moves one side of each broken bound, and a moved library's neighbours that are of another time."""
+        """Moves one side of each broken bound, and a moved library's neighbours that are far in time."""
         while True:
             pairs = [(rule.other, rule.package) for rule in self.broken([*names, *self.moves])]
             moved = [name for name in (*self.moves, *self.ranges) if name in companions.ON_JAX]
             needs = [other for name in moved for other in self._needs(name)]
-            # A library of a later time would miss its names in one that has moved to jax's.
+            # A newer library would miss names in a dependency that has moved back to jax's date.
             users = [x for x in self.now if self.days_off(x) > 0 and set(self._needs(x)) & set(moved)]
-            pairs += [(x, x) for x in (*needs, *users) if x in companions.IN_STEP and self.strays(x)]
+            pairs += [(x, x) for x in (*needs, *users) if x in companions.IN_STEP and self.is_far_in_time(x)]
             if name := next(filter(None, map(self._farthest, pairs)), None):
                 self._move(name)
             elif name := next(filter(self._is_unlisted, needs), None):
@@ -134,14 +143,12 @@ class Solver:
                 return
 
     def _is_unlisted(self, name: str) -> bool:
-        """Says whether the report lacks a library whose release should be of jax's time."""
-        matters = name in companions.ON_JAX or (self._is_whole and name in companions.UNDER_JAX)
+        """Says whether the report omits a library that must be of about jax's date."""
+        matters = name in companions.ON_JAX or (self._is_complete and name in companions.UNDER_JAX)
         return matters and self._jaxs_time is not None and name not in self.now and self._can_move(name)
 
-    def mend(
-        self, suspects: Sequence[str], others: Sequence[str], wanted: Mapping[str, SpecifierSet]
-    ) -> None:
-        """Mends a failure between `suspects`, in a traceback that also went through `others`.
+    def fix(self, suspects: Sequence[str], others: Sequence[str], wanted: Mapping[str, SpecifierSet]) -> None:
+        """Fixes a failure between `suspects`, in a traceback that also went through `others`.
 
         A package in `wanted` is known to need those bounds, if it is the one to move.
         """
@@ -150,17 +157,22 @@ class Solver:
         for name in filter(self._is_unlisted, suspects):
             self._move(name)
         for name in involved:
-            if name in companions.ON_JAX and self._jaxs_time and self._can_move(name) and self.strays(name):
+            if (
+                name in companions.ON_JAX
+                and self._jaxs_time
+                and self._can_move(name)
+                and self.is_far_in_time(name)
+            ):
                 self._move(name)
         self.repair(involved)
         # Whole platforms hold NumPy back for years, so its age alone proves nothing.
         needs = [other for name in suspects for other in self._needs(name) if other != "numpy"]
-        # Each of these is a weaker sign of guilt than the one before.
+        # The likeliest culprits come first.
         guesses = (
-            filter(self.strays, suspects),
+            filter(self.is_far_in_time, suspects),
             (name for name in wanted if name in self.now and self.now[name] not in wanted[name]),
-            filter(self.strays, others),
-            filter(self.strays, needs),
+            filter(self.is_far_in_time, others),
+            filter(self.is_far_in_time, needs),
             filter(self.days_off, suspects),
         )
         for guess in guesses:

@@ -1,4 +1,4 @@
-"""vLLM, MaxText, TorchTPU and TensorFlow. Each chooses its own runtime, so its own install mends its set."""
+"""Commands for vLLM, MaxText, TorchTPU and TensorFlow, each of which chooses its own libtpu."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _TF_PAGE = "https://storage.googleapis.com/libtpu-tf-releases/index.html"
 
 
 def vllm(installed: Mapping[str, Version]) -> str:
-    """Gives the command for the vllm-tpu that the report's vLLM is of, or else for the newest."""
+    """Gives the command for the vllm-tpu that matches the report's vLLM, or else for the newest."""
     own = next(filter(None, map(installed.get, (*VLLM, "vllm"))), None)
     known = companions.available("vllm-tpu", installed.get("python")) or list(companions.table()["vllm-tpu"])
     # A checkout calls itself 0.0.0 or 0.1.dev1, which says nothing of its age.
@@ -45,6 +45,6 @@ def install(installed: Mapping[str, Version]) -> str:
 
 def _torch_tpus_needs(version: Version, installed: Mapping[str, Version]) -> list[str]:
     """Holds a torch that suits, and adds the bounds on libtpu that the metadata lacks."""
-    words = [rule.wanted for rule in rules.of_release("torch-tpu", version)]
+    arguments = [rule.wanted for rule in rules.of_release("torch-tpu", version)]
     torch, allowed = installed.get("torch"), companions.needs("torch-tpu", version).get("torch")
-    return [*words, f"torch=={torch}"] if torch and allowed and torch in allowed else words
+    return [*arguments, f"torch=={torch}"] if torch and allowed and torch in allowed else arguments

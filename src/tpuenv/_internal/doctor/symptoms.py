@@ -1,7 +1,6 @@
 """The known messages and their causes, from `data/symptoms/` and `data/signs.toml`."""
 
 import re
-from collections.abc import Iterable
 from functools import cache
 
 import msgspec
@@ -32,7 +31,7 @@ class Symptom(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def table() -> dict[str, Symptom]:
-    """Signs are symptoms with no cause."""
+    """Gives every symptom by name. A sign, from `signs.toml`, is a symptom with no cause."""
     signs = tomli.loads((places.DATA / "signs.toml").read_text(encoding="utf-8"))
     found = {name: Symptom(tuple(patterns)) for name, patterns in signs.items()}
     for path in sorted(places.DATA.glob("symptoms/*.toml")):
@@ -42,11 +41,9 @@ def table() -> dict[str, Symptom]:
 
 @cache
 def patterns(name: str) -> list[re.Pattern[str]]:
-    return [
-        re.compile(pattern, re.IGNORECASE if table()[name].vague else 0) for pattern in table()[name].match
-    ]
+    symptom = table()[name]
+    return [re.compile(pattern, re.IGNORECASE if symptom.vague else 0) for pattern in symptom.match]
 
 
 def search(name: str, text: str) -> re.Match[str] | None:
-    found: Iterable[re.Match[str] | None] = (pattern.search(text) for pattern in patterns(name))
-    return next(filter(None, found), None)
+    return next((found for pattern in patterns(name) if (found := pattern.search(text))), None)

@@ -42,24 +42,17 @@ def _arguments(fix: str) -> list[str]:
 def of_first(findings: Sequence[Finding], python: Interpreter, seconds: int, store: Store) -> Trial:
     first = next((found for found in findings if found.severity == "error"), None)
     if first is None:
-        return Trial("not-tried", "There is no fault to mend.")
+        return Trial("not-tried", "There is no fault to fix.")
     if not (arguments := _arguments(first.fix)):
         return Trial("not-tried", "Only a fix that installs packages, and does no more, can be tried.")
-    pages = [word for word in arguments if "://" in word]
+    pages = [argument for argument in arguments if "://" in argument]
     if pages and store.settings.index_only:
         return Trial("not-tried", f"TPUENV_INDEX_ONLY forbids {pages[0]}.")
     ui.say(f"Trying {first.fix}")
     # With wheels alone, no package's own build code runs.
-    install = [
-        find_uv_bin(),
-        "pip",
-        "install",
-        "--no-config",
-        "--only-binary=:all:",
-        f"--python={python.path}",
-    ]
+    install = [find_uv_bin(), "pip", "install", "--no-config", "--only-binary=:all:"]
     stand_ins = _in_place_of_libtpu(arguments, python, store)
-    install += stand_ins
+    install += [f"--python={python.path}", *stand_ins]
     env = resolvers.environment(store)
     planned = process.run(
         [*install, "--dry-run", "--break-system-packages", *arguments], env=env, check=False
@@ -96,8 +89,8 @@ def _in_place_of_libtpu(arguments: Sequence[str], python: Interpreter, store: St
 
 
 def _judged(first: Finding, python: Interpreter, scratch: Path, seconds: int, pins: tuple[str, ...]) -> Trial:
-    mended = replace(python, folders=[str(scratch), *python.folders], ahead=str(scratch))
-    report = live.examine(mended, seconds)
+    with_fix = replace(python, folders=[str(scratch), *python.folders], ahead=str(scratch))
+    report = live.examine(with_fix, seconds)
     left = [found for found in diagnose(report) if found.severity == "error" and found.kind == first.kind]
     if failure := report.hits.get("import-failed"):
         return Trial("failed", f"An import still fails: {failure.line}", pins)

@@ -1,4 +1,4 @@
-"""What launchers, loggers and log viewers put before each line that a program prints."""
+"""Strips margins: the prefixes that launchers, loggers and log viewers put before each line of output."""
 
 import re
 from collections import Counter
@@ -40,8 +40,8 @@ _MAY_BE_ENTRY = re.compile(r"\d\.\d[\w.!+-]{0,40}\s{0,200}$|==|Version|Name: |in
 """A line without these can't match `_ENTRY`, and this is much quicker to find out."""
 _LEVEL = re.compile(r"\b(?:INFO|DEBUG)\b|^[DI]\d{4} ")
 _ENDS_A_MARGIN = re.compile(r"(?:[:|\]>),;\t-]|\d |\b[A-Z]{4,8} )\s*$")
-# After these words a pin is wanted or refused, and after a # it is commented out. Before a level they are
-# only a logger's name.
+# This text is no margin: a pin after it is commented out, asked for or refused, and so not installed.
+# If INFO follows, though, a word like `install` is only a logger's name.
 _NO_MARGIN = re.compile(
     r"^\s*#|=="
     r"|(?i:uninstall|install(?!e[dr])|requir|depend|collect|download|want|need|expect|conflict)(?!.*INFO)"
@@ -60,7 +60,7 @@ def strip(line: str) -> str:
 
 
 class Learner:
-    """Finds the margins of any other logger, by what stands before the lines of a list of packages."""
+    """Learns the margin of an unknown logger from the text that precedes each line of a package list."""
 
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()

@@ -182,12 +182,12 @@ def new_lines(
 def _without_repeats(
     text: str, counts: dict[int, int], is_wanted: Callable[[str], bool], kind: int = 0
 ) -> Iterator[str]:
-    """`kind` keeps the counts of two passes over one text apart."""
+    """Drops the lines whose shape has come too often. `kind` keeps the counts of two passes apart."""
     shapes = (hash(shape) + kind for shape in text.translate(_NO_DIGITS).split("\n"))
     for line, shape in zip(text.split("\n"), shapes, strict=True):
         count = counts.get(shape, 0)
         if line and count < MAX_REPEATS:
-            # In a list of packages the digits are the point, so such a shape never reaches the limit.
+            # Lines of a package list may differ only in their digits, so their count stops below the limit.
             if count < MAX_REPEATS - 1 or not is_wanted(line):
                 counts[shape] = count + 1
             yield line

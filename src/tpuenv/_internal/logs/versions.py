@@ -91,7 +91,7 @@ class Seen:
 
 @dataclass
 class Versions:
-    """The version of each package, and of Python. The surest mention counts, and of equals the last."""
+    """The version of each package, and of Python. The most certain mention wins, and on a tie the last."""
 
     seen: dict[str, Seen] = field(default_factory=dict)
     named: set[str] = field(default_factory=set)
@@ -130,7 +130,7 @@ class Versions:
             self.inexact[_package(spelled)] = text
 
     def replace_with(self, installed: Mapping[str, str]) -> None:
-        """Takes a sure and whole list in place of all that was seen so far."""
+        """Replaces all that was seen so far with a list that is known to be complete."""
         self.seen.clear()
         for name, number in installed.items():
             self.add(name, number, Certainty.LISTED)
@@ -212,16 +212,16 @@ def _scattered(line: str, installing: bool) -> Iterator[tuple[str, str, Certaint
         yield from _phrases(line)
 
 
-def _words_before(found: re.Match[str]) -> str:
+def _text_before(found: re.Match[str]) -> str:
     return found.string[max(0, found.start() - 12) : found.start()]
 
 
 def _pins(line: str, certainty: Certainty) -> Iterator[tuple[str, str, Certainty]]:
     for found in _PIN.finditer(line):
         name, sign, number, wildcard = found.groups()
-        # A single sign is conda's when a build follows it. Otherwise it is a log's `loss=0.5`.
+        # A single `=` is a conda pin if a build follows it, and otherwise a log's `loss=0.5`.
         is_pin = sign != "=" or line.startswith("=", found.end()) or name == "python"
-        if is_pin and not _NOT_INSTALLED.search(_words_before(found)):
+        if is_pin and not _NOT_INSTALLED.search(_text_before(found)):
             is_range = sign == "~=" or wildcard
             yield name, number, Certainty.MENTIONED if is_range else certainty
 
@@ -231,7 +231,7 @@ def _phrases(line: str) -> Iterator[tuple[str, str, Certainty]]:
     starts_with_one = bool(_PHRASE.match(line))
     for found in _PHRASE.finditer(line):
         name, and_jaxlib, number = found.groups()
-        before, after = _words_before(found), line[found.end() : found.end() + 80]
+        before, after = _text_before(found), line[found.end() : found.end() + 80]
         if _NOT_INSTALLED.search(before):
             continue
         is_prose = len(after.split()) > 4 and name.lower() != "python"
