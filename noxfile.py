@@ -101,11 +101,11 @@ def fuzz(session: nox.Session) -> None:
     session.run("python", "-m", "ci.fuzz", *session.posargs, env=INDEX_ONLY)
 
 
-@nox.session
-def mending(session: nox.Session) -> None:
-    """Break real environments, and count how many doctor's first fix mends. Options go after --."""
+@nox.session(name="doctor-fixes")
+def doctor_fixes(session: nox.Session) -> None:
+    """Break real environments, and count how many doctor's first fix repairs. Options go after --."""
     session.install("-e", ".")
-    session.run("python", "-m", "ci.mending", *session.posargs, env=INDEX_ONLY)
+    session.run("python", "-m", "ci.doctor_fixes", *session.posargs, env=INDEX_ONLY)
 
 
 @nox.session
@@ -164,5 +164,5 @@ def bench(session: nox.Session) -> None:
 def releases(session: nox.Session) -> None:
     """Add new releases to the tables of versions and of names. It needs Python 3.12, and 3.11 too."""
     session.install("-e", ".")
-    for module in ("ci.releases", "ci.companions", "ci.imports", "ci.names", "ci.compat_page", "ci.kernel"):
+    for module in ("ci.releases", "ci.imports", "ci.names", "ci.compat_page", "ci.kernel"):
         session.run("python", "-m", module)

@@ -56,11 +56,11 @@ def _examine(target: api.TargetInfo, inputs: Mapping[str, str], summary: list[st
     certified.raise_if_failed()
     if command := inputs.get("REHEARSE"):
         try:
-            words = shlex.split(command)
+            arguments = shlex.split(command)
         except ValueError:
-            raise api.InputError("The quotes of `rehearse` don't pair up.", "Mend the workflow.") from None
+            raise api.InputError("The quotes of `rehearse` don't pair up.", "Fix the workflow.") from None
         rehearsed = api.rehearse(
-            certified.name, words, accelerator=accelerator, engine="sandbox", log=sys.stderr
+            certified.name, arguments, accelerator=accelerator, engine="sandbox", log=sys.stderr
         )
         summary += _rehearsed(rehearsed)
         rehearsed.raise_if_failed()

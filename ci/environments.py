@@ -47,17 +47,17 @@ class Environment:
         base = (folder / "env/bin/python").resolve().parents[1]
         self._env["LD_LIBRARY_PATH"] = str(base / "lib")
 
-    def uv(self, *words: str) -> str | None:
+    def uv(self, *arguments: str) -> str | None:
         """Gives uv's output, or None if it failed."""
-        done = process.run([find_uv_bin(), *words], env=self._env, cwd=self.folder, check=False)
+        done = process.run([find_uv_bin(), *arguments], env=self._env, cwd=self.folder, check=False)
         return None if done.returncode else (done.stdout or done.stderr).decode()
 
-    def install(self, *words: str) -> bool:
-        return self.uv("pip", "install", "--only-binary=:all:", *words) is not None
+    def install(self, *arguments: str) -> bool:
+        return self.uv("pip", "install", "--only-binary=:all:", *arguments) is not None
 
-    def would_install(self, *words: str) -> tuple[str, ...] | None:
+    def would_install(self, *arguments: str) -> tuple[str, ...] | None:
         """Gives the pins that an install would add, or None if it has no answer."""
-        plan = self.uv("pip", "install", "--only-binary=:all:", "--dry-run", *words)
+        plan = self.uv("pip", "install", "--only-binary=:all:", "--dry-run", *arguments)
         return None if plan is None else resolver_errors.to_install(plan.encode())
 
     def freeze(self) -> str:

@@ -53,14 +53,14 @@ _UNDECLARED = ("packaging", "setuptools")
 _STRIDE = {"orbax-checkpoint": 12}
 """Some of orbax's releases fail where older ones work again, so bisecting alone would step over them."""
 _NEAREST = 6
-"""When the day's own release of a library fails with a new jax, one of the next few mends it."""
+"""When the day's own release of a library fails with a new jax, one of the next few fixes it."""
 
 
-class Beside:
+class Tester:
     """One jax, and the libraries that are tried beside it."""
 
-    def __init__(self, jax: Version, folder: Path, shelf: Path) -> None:
-        self.jax, self._shelf, self._shelving = jax, shelf, threading.Lock()
+    def __init__(self, jax: Version, folder: Path, shared: Path) -> None:
+        self.jax, self._shared, self._installing = jax, shared, threading.Lock()
         time, python = companions.time_of("jax", jax), python_for("jax", jax)
         assert time and python
         self._day = min(max(time[1], time[0] + datetime.timedelta(days=2)), datetime.date.today())
@@ -68,10 +68,10 @@ class Beside:
         self._env = Environment(folder, python)
         self.is_built = self._env.install(f"--exclude-newer={self._day}", *self._held, *_USES, *_UNDECLARED)
 
-    def _shelved(self, pin: str) -> Path:
+    def _installed(self, pin: str) -> Path:
         """Gives a folder with that one release, which is compiled once for every jax."""
-        folder = self._shelf / f"{self._env.python}-{pin}"
-        with self._shelving:
+        folder = self._shared / f"{self._env.python}-{pin}"
+        with self._installing:
             if not folder.exists() and not self._env.install("--no-deps", f"--target={folder}", pin):
                 sys.exit(f"{pin} can't be installed. Check the index.")
         return folder
@@ -81,7 +81,7 @@ class Beside:
         day = max(self._day, date + datetime.timedelta(days=1))
         pins = self._env.would_install(f"--exclude-newer={day}", f"{name}=={version}", *self._held)
         script = f"{_START}{_USES[name]}\njax.eval_shape(use)"
-        return pins is not None and not self._env.failure(script, [self._shelved(pin) for pin in pins])
+        return pins is not None and not self._env.failure(script, [self._installed(pin) for pin in pins])
 
     def _allowed(self, name: str) -> list[Version]:
         """Lists the releases that no metadata rules out."""
@@ -126,15 +126,15 @@ class Beside:
 
 def main() -> None:
     table, row = dict(companions.measured()), dict[str, SpecifierSet]()
-    with tempfile.TemporaryDirectory() as shelf:
+    with tempfile.TemporaryDirectory() as shared:
         for jax in jaxes():
             if jax not in table:
                 with tempfile.TemporaryDirectory() as folder:
-                    beside = Beside(jax, Path(folder), Path(shelf))
-                    if not beside.is_built:
+                    tester = Tester(jax, Path(folder), Path(shared))
+                    if not tester.is_built:
                         ui.say(f"jax {jax}: no environment can be built")
                         continue
-                    table[jax] = beside.row(row)
+                    table[jax] = tester.row(row)
                 ui.say(f"jax {jax}: {' '.join(f'{name}{bounds}' for name, bounds in table[jax].items())}")
                 rows = {str(v): {name: str(x) for name, x in table[v].items()} for v in sorted(table)}
                 write_table(companions.MEASURED, {"jax": rows})

@@ -16,8 +16,8 @@ BRANCH = "relock"
 APPROVAL = "A workflow opened this, so its checks start only once someone with write access approves them."
 
 
-def git(*words: str) -> str:
-    return subprocess.run(["git", *words], check=True, stdout=subprocess.PIPE, text=True).stdout
+def git(*arguments: str) -> str:
+    return subprocess.run(["git", *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def own_targets() -> list[api.TargetInfo]:
@@ -25,7 +25,7 @@ def own_targets() -> list[api.TargetInfo]:
 
 
 def announce(names: Sequence[str]) -> None:
-    """A matrix, for people and for the workflow's next job."""
+    """Prints the names of targets, and passes them to the workflow's next job as its matrix."""
     print(json.dumps(names))
     if output := os.environ.get("GITHUB_OUTPUT"):
         with open(output, "a") as stream:

@@ -5,10 +5,10 @@ from unittest import mock
 
 import pytest
 
-from ci.fuzz import NAMES, harnesses, seeds, worker
+from ci.fuzz import harnesses, seeds, worker
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", harnesses.BY_NAME)
 def test_no_seed_is_refused(name, tmp_path):
     # Reading an address with a login sets variables.
     with mock.patch.dict(os.environ):

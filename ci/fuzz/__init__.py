@@ -1,3 +1,1 @@
 """Coverage-guided fuzzing of the project's own parsers: `python -m ci.fuzz [NAME] [--seconds N]`."""
-
-NAMES = ("elf", "wheel", "debian", "dependencies", "logs", "certificates")

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ci.fuzz import NAMES
+from ci.fuzz.harnesses import BY_NAME
 
 
 def _cpu_seconds() -> float:
@@ -36,13 +36,13 @@ def fuzz(name: str, seconds: int, folder: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m ci.fuzz", description=__doc__)
-    parser.add_argument("name", nargs="?", choices=NAMES, help="default: all, one after another")
+    parser.add_argument("name", nargs="?", choices=BY_NAME, help="default: all, one after another")
     parser.add_argument("--seconds", type=int, default=600, help="for each harness; default: 600")
     parser.add_argument("--output", type=Path, default=Path("out/fuzz"), help="default: out/fuzz")
     arguments = parser.parse_args()
     if arguments.seconds < 1:
         parser.error("--seconds must be 1 or more")
-    names = [arguments.name] if arguments.name else NAMES
+    names = [arguments.name] if arguments.name else list(BY_NAME)
     clean = [fuzz(name, arguments.seconds, arguments.output / name) for name in names]
     return 0 if all(clean) else 1
 

@@ -1,6 +1,7 @@
-"""Run by the release's own Python: lists a package's public modules and names. NumPy makes many at import.
+"""Lists a package's public modules and names by importing it, since NumPy makes many only at import.
 
-Standard input has the names of earlier releases. Each is tried too, since `dir` omits deprecated ones.
+The release's own Python runs this. Standard input has the names of earlier releases, which are tried too,
+since `dir` omits deprecated ones.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""A release's names, from its source. These can't be imported: their old runtimes are on no index."""
+"""Lists a release's names from its source, for packages whose old runtimes are on no index to import."""
 
 import ast
 import warnings
@@ -16,7 +16,7 @@ class Module:
 
 
 def _statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
-    """What runs at import, down every branch but the type checker's."""
+    """Gives the statements that may run at import: every branch but those for the type checker."""
     for node in body:
         if isinstance(node, ast.If):
             test = ast.unparse(node.test)
@@ -72,7 +72,7 @@ def parse(source: bytes) -> Module:
 
 
 def names(sources: Mapping[str, bytes]) -> dict[str, set[str]]:
-    """By module, from each `.py` file's path in the wheel. A private module is listed with no names."""
+    """Gives each module's public names. `sources` has the `.py` files by their paths in the wheel."""
     paths = {path.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path for path in sources}
 
     def of(module: str, importers: tuple[str, ...] = ()) -> set[str]:

@@ -51,16 +51,16 @@ class Project:
     framework: str
     oldest: str
     program: str
-    asks: tuple[str, ...]
-    beneath: tuple[str, ...]
-    """What comes along with them, and is moved too."""
+    requirements: tuple[str, ...]
+    dependencies: tuple[str, ...]
+    """The packages that the requirements bring, which may be moved too."""
 
 
-_BENEATH_JAX = ("jax", "jaxlib", "ml-dtypes", "numpy", "scipy")
+_UNDER_JAX = ("jax", "jaxlib", "ml-dtypes", "numpy", "scipy")
 _FLAX = ("chex", "dm-haiku", "equinox", "flax", "optax", "orbax-checkpoint")
 _PROJECTS = {
-    "flax": Project("jax", "0.4.18", _WITH_JAX, _FLAX, (*_BENEATH_JAX, "etils", "jaxtyping", "tensorstore")),
-    "keras": Project("jax", "0.4.26", _WITH_KERAS, ("keras",), _BENEATH_JAX),
+    "flax": Project("jax", "0.4.18", _WITH_JAX, _FLAX, (*_UNDER_JAX, "etils", "jaxtyping", "tensorstore")),
+    "keras": Project("jax", "0.4.26", _WITH_KERAS, ("keras",), _UNDER_JAX),
     "torch": Project(
         "torch-xla",
         "2.6",
@@ -93,13 +93,13 @@ def _build(project: Project, draw: random.Random, folder: Path) -> tuple[Environ
         frameworks = [f"torch-xla=={version}", f"torch=={version.major}.{version.minor}.*"]
     env = Environment(folder, python)
     if env.install(
-        f"--exclude-newer={day}", *frameworks, *project.asks, "packaging", "setuptools"
+        f"--exclude-newer={day}", *frameworks, *project.requirements, "packaging", "setuptools"
     ) and not env.failure(project.program):
         return env, day
     return None
 
 
-def _elsewhere(name: str, day: datetime.date, python: Version) -> list[Version]:
+def _other_releases(name: str, day: datetime.date, python: Version) -> list[Version]:
     """Lists the releases to which a package may be moved."""
     rows = companions.table()[name]
     found = [
@@ -121,23 +121,23 @@ def _first_fix(env: Environment, failure: str) -> str:
     return findings[0].fix if findings else ""
 
 
-def _left_alone(good: dict[str, str], broken: dict[str, str], mended: dict[str, str]) -> bool:
-    """jax must stay. Its jaxlib, and one of torch and torch_xla, may move only if the break parted them."""
+def _left_alone(good: dict[str, str], broken: dict[str, str], fixed: dict[str, str]) -> bool:
+    """Says whether jax stayed. One other framework package may move, if breaking had moved one."""
     frameworks = ("jax", "jaxlib", "torch", "torch-xla")
-    moved = {name for name in frameworks if broken.get(name) != mended.get(name)}
-    was_parted = any(good.get(name) != broken.get(name) for name in frameworks)
-    return not moved or (was_parted and len(moved) == 1 and "jax" not in moved)
+    moved = {name for name in frameworks if broken.get(name) != fixed.get(name)}
+    was_mismatched = any(good.get(name) != broken.get(name) for name in frameworks)
+    return not moved or (was_mismatched and len(moved) == 1 and "jax" not in moved)
 
 
 def _outcome(env: Environment, project: Project, good: str, fix: str) -> str:
     broken = env.freeze()
     commands = [shlex.split(command) for command in fix.split(" && ")]
-    is_uvs = all(words[:2] == ["uv", "pip"] for words in commands) and "uv pip install" in fix
-    if not is_uvs or any(word in fix for word in ("libtpu", "[tpu]", "://")):
+    uses_uv = all(arguments[:2] == ["uv", "pip"] for arguments in commands) and "uv pip install" in fix
+    if not uses_uv or any(part in fix for part in ("libtpu", "[tpu]", "://")):
         return "no fix to try"
-    if any(env.uv(*words[1:]) is None for words in commands) or env.failure(project.program):
+    if any(env.uv(*arguments[1:]) is None for arguments in commands) or env.failure(project.program):
         return "still broken"
-    return "mended" if _left_alone(*map(_pins, (good, broken, env.freeze()))) else "moved the framework"
+    return "fixed" if _left_alone(*map(_pins, (good, broken, env.freeze()))) else "moved the framework"
 
 
 def _trials(
@@ -149,8 +149,10 @@ def _trials(
     env, day = built
     good, breaks = env.freeze(), 0
     for _ in range(_MOST_DRAWS):
-        name = draw.choice([name for name in (*project.asks, *project.beneath) if name in _pins(good)])
-        if not (choices := _elsewhere(name, day, env.python)):
+        name = draw.choice(
+            [name for name in (*project.requirements, *project.dependencies) if name in _pins(good)]
+        )
+        if not (choices := _other_releases(name, day, env.python)):
             continue
         # Half the moves take along what the package needs, as a plain install does.
         is_alone = draw.random() < 0.5 or name == "torchvision"
@@ -168,7 +170,7 @@ def _trials(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m ci.mending", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m ci.doctor_fixes", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=60, help="broken environments; default: 60")
     parser.add_argument("--only", choices=_PROJECTS, help="one kind of project")
