@@ -19,7 +19,7 @@ from ci.bench.measure import TPUENV, Figures, importing, series, timed, watched
 from ci.bench.peers import Peer
 from tpuenv._internal.build.stage import build
 from tpuenv._internal.cache.directory import Cache
-from tpuenv._internal.engines.docker import Docker
+from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.layers import plan
 from tpuenv._internal.lock import stage as locking
 from tpuenv._internal.lock.stage import Lock

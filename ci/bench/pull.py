@@ -18,8 +18,7 @@ from ci.bench import peers
 from ci.bench.measure import TPUENV, importing, layers, timed
 from tpuenv._internal.build.stage import build
 from tpuenv._internal.cache.directory import Cache
-from tpuenv._internal.engines import podman
-from tpuenv._internal.engines.docker import Docker
+from tpuenv._internal.engines.driver import Docker, podman_limits
 from tpuenv._internal.layers import plan
 from tpuenv._internal.lock import stage as locking
 from tpuenv._internal.model.manifest import Compression, Manifest
@@ -78,7 +77,7 @@ def _in_podman(image: str) -> tuple[float, float]:
         os.sync()
         try:
             pull = timed([*empty, "pull", "--tls-verify=false", image])
-            return pull, timed([*empty, "run", *podman.own_limits(), *job])
+            return pull, timed([*empty, "run", *podman_limits(), *job])
         finally:
             # Podman leaves this mount, which would keep the folder from going.
             subprocess.run(["umount", f"{folder}/root/overlay"], capture_output=True)

@@ -10,7 +10,7 @@ from fixtures import packages
 from fixtures.world import SITE, locked, tpuenv, write_target
 
 from tpuenv._internal.build.stage import build
-from tpuenv._internal.engines import loading, rootfs
+from tpuenv._internal.engines import driver, rootfs
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.utils import files
 from tpuenv.errors import OutsideError
@@ -86,7 +86,7 @@ def test_damage_is_reported_before_decompressing():
 )
 def test_only_a_docker_without_zstd_is_sent_plain_layers(setting, version, is_plain, capsys):
     image = build(locked("six", more=setting), Store())
-    chunks, size = loading.archive(image, version)
+    chunks, size = driver.docker_archive(image, version)
     with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
         (listed,) = json.load(archive.extractfile("manifest.json"))
         sent = [archive.extractfile(name).read() for name in listed["Layers"]]

@@ -30,6 +30,12 @@ def test_a_container_has_only_loopback_and_its_status_comes_back(engine):
     assert outcome.status == 7 and b"'lo'" in outcome.stdout and b"eth" not in outcome.stdout
 
 
+@pytest.mark.parametrize("engine", choice.NAMES)
+def test_a_variable_that_is_passed_on_replaces_the_images_own(engine, monkeypatch):
+    monkeypatch.setenv("LANG", "the-users")
+    tpuenv("run", "small", f"--engine={engine}", "--env=LANG", "--", "sh", "-c", 'test "$LANG" = the-users')
+
+
 @pytest.mark.parametrize("engine", ["docker", "sandbox"])
 def test_a_broken_image_fails(engine):
     locked(name="broken", extends="small", more='[env]\nSSL_CERT_FILE = "/no"\nSSL_CERT_DIR = "/no"')

@@ -6,8 +6,8 @@ import pytest
 from fixtures.world import locked, tpuenv
 
 from ci import services
-from tpuenv._internal.engines import choice, loading
-from tpuenv._internal.engines.client import Client
+from tpuenv._internal.engines import choice
+from tpuenv._internal.engines.driver import ZSTD_SINCE, Docker
 from tpuenv._internal.oci import reference
 from tpuenv.errors import OutsideError
 
@@ -40,9 +40,11 @@ def test_podman_pulls_and_runs_it_and_an_old_docker_is_told_why_it_cannot(shell,
         shell("podman", "rmi", f"{host}/team/tpuenv@{digest}")
 
         monkeypatch.setenv("DOCKER_HOST", empty)
-        if int(Client().version().split(".")[0]) >= loading.ZSTD_SINCE:
-            Client().pull(reference.parse(image))
+        docker = Docker()
+        docker.connect()
+        if int(docker.version.split(".")[0]) >= ZSTD_SINCE:
+            docker.pull(reference.parse(image))
             return
         with pytest.raises(OutsideError) as refusal:
-            Client().pull(reference.parse(image))
+            docker.pull(reference.parse(image))
         assert "Docker 23 or later" in refusal.value.hint

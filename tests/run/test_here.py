@@ -11,10 +11,10 @@ from fixtures.world import locked, tpuenv, write_target
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._internal.engines.client import Client
+from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.model import machine
-from tpuenv._internal.run import docker_line, host
+from tpuenv._internal.run import container, host
 from tpuenv._internal.run.job import Job
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"))
@@ -93,7 +93,9 @@ def test_a_shell_reads_the_line_back_as_the_same_words(words):
 
 @given(TEXT)
 def test_a_path_stays_one_field_of_its_mount(path):
-    words = docker_line.command(Client(), Job("image", [], mounts=[Mount(path, "/t")]), host.here(), None)
+    words = Docker().flags(
+        container.describe(Job("image", [], mounts=[Mount(path, "/t")]), host.here(), None)
+    )
     flag = [word for word in words if word.startswith("--mount=")][-1]
     assert next(csv.reader([flag[8:]])) == ["type=bind", f"source={path}", "target=/t"]
 

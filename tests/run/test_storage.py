@@ -13,9 +13,9 @@ from fixtures.world import locked, tpuenv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._internal.engines.client import Client, PodmanClient
+from tpuenv._internal.engines.driver import Docker, Podman
 from tpuenv._internal.engines.mounts import Mount
-from tpuenv._internal.run import docker_line, host, jobset, storage
+from tpuenv._internal.run import container, host, jobset, storage
 from tpuenv._internal.run.job import Job
 from tpuenv._internal.utils import ui
 
@@ -37,6 +37,10 @@ def jobs(source):
     ).map(lambda job: replace(job, environment="t-1"))
 
 
+def command(driver, job, here):
+    return container.command(driver, job, here, container.describe(job, here, None))
+
+
 def values(words, flag):
     return [word.removeprefix(f"{flag}=") for word in words if word.startswith(f"{flag}=")]
 
@@ -55,13 +59,13 @@ def tree(folder):
     return {path.relative_to(folder): stat.S_IMODE(path.stat().st_mode) for path in folder.rglob("*")}
 
 
-@given(jobs("/usr"), st.sampled_from([Client(), Client(sudo=True), PodmanClient()]))
-def test_a_container_has_nothing_writable_that_ends_with_it(job, client):
+@given(jobs("/usr"), st.sampled_from([Docker(), Docker(sudo=True), Podman()]))
+def test_a_container_has_nothing_writable_that_ends_with_it(job, driver):
     here = host.here()
     storage.prepare(job, here)
-    words = docker_line.command(client, job, here, None)
+    words = command(driver, job, here)
     mounted, env = binds(words), dict(text.split("=", 1) for text in values(words, "--env"))
-    assert "--read-only" in words and ("--read-only-tmpfs=false" in words) is (client.name == "Podman")
+    assert "--read-only" in words and ("--read-only-tmpfs=false" in words) is (driver.name == "podman")
     assert all(":ro," in tmpfs for tmpfs in values(words, "--tmpfs"))
     assert all(volume.startswith("tpuenv-t-1-") and job.root for volume in values(words, "--volume"))
     assert all(lies_in(path, mounted) for path in (*NEEDED, env["HOME"], env["PYTHONUSERBASE"]))
@@ -102,7 +106,7 @@ def test_a_pod_can_write_only_to_its_claims_and_to_scratch_folders(job):
 
 def test_workers_that_share_a_home_dont_share_libtpus_lock():
     job, here = Job("image", []), host.here()
-    first, second = (binds(docker_line.command(Client(), job, replace(here, name=x), None)) for x in "ab")
+    first, second = (binds(command(Docker(), job, replace(here, name=x))) for x in "ab")
     assert first["/tpuenv/home"] == second["/tpuenv/home"] and first["/tmp"] != second["/tmp"]
 
 
@@ -124,7 +128,7 @@ def prepare(request, tmp_path, monkeypatch):
 
 
 def source(job, target):
-    return Path(binds(docker_line.command(Client(), job, host.here(), None))[target])
+    return Path(binds(command(Docker(), job, host.here()))[target])
 
 
 def test_packages_from_pip_are_named_to_later_jobs_of_their_lock(prepare):

@@ -15,7 +15,7 @@ from tpuenv._internal.cache import pruning
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.engines.sandbox import Sandbox
 from tpuenv._internal.layers import making
-from tpuenv._internal.run import engines, stage
+from tpuenv._internal.run import stage
 from tpuenv._internal.utils import places
 
 MB = 10**6
@@ -156,7 +156,7 @@ def test_run_holds_the_cache_up_to_its_job_only_for_the_sandbox(limit, monkeypat
         assert can_be_pruned_now() != is_sandbox
         raise api.OutsideError("It came this far.")
 
-    monkeypatch.setattr(engines, "choose", lambda *_: object.__new__(Sandbox) if is_sandbox else None)
+    monkeypatch.setattr(stage, "choose_engine", lambda *_: object.__new__(Sandbox) if is_sandbox else None)
     monkeypatch.setattr(stage, "launch", launch)
     assert "It came this far." in tpuenv("run", "t", "--", "true", status=3).err
 

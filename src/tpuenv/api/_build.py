@@ -137,7 +137,7 @@ def _push(image: Image, pushing: "Push", tag: str) -> None:
 def _load(image: Image, required: bool) -> str | None:
     """Loads the image into Docker, and gives its name there."""
     from tpuenv._internal.engines.base import Unavailable
-    from tpuenv._internal.engines.docker import Docker
+    from tpuenv._internal.engines.driver import Docker
 
     try:
         Docker().load(image)

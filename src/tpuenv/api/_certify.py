@@ -9,7 +9,7 @@ from tpuenv._internal.certify.records import Records
 from tpuenv._internal.conda.interpreter import require_linux
 from tpuenv._internal.engines import choice
 from tpuenv._internal.engines.base import Engine, Unavailable
-from tpuenv._internal.engines.client import Client
+from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.install import stage as install
 from tpuenv._internal.layers import variants
 from tpuenv._internal.lock import freshness
@@ -131,7 +131,7 @@ def _of_published(
     found = stage.certify_published(
         image.reference,
         image.certificate(),
-        Client(options.sudo),
+        Docker(options.sudo),
         accelerator=options.accelerator,
         tpu=tpu,
         deadline=options.deadline,

@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tpuenv._internal.conda.interpreter import require_linux
-from tpuenv._internal.engines.client import Client
+from tpuenv._internal.engines.driver import Driver
 from tpuenv._internal.engines.sandbox import Sandbox
 from tpuenv._internal.lock import freshness
 from tpuenv._internal.model import accelerators
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.publish import signing, verify
-from tpuenv._internal.run import choice, engines, stage
+from tpuenv._internal.run import choice, stage
 from tpuenv._internal.run.request import Request
 from tpuenv.api._call import Call, Result
 from tpuenv.api._function import takes
@@ -58,11 +58,11 @@ def run(request: Request, call: Call) -> RunResult:
     store = call.store(request.offline, request.find_links)
     with ExitStack() as using_cache:
 
-        def local_engine() -> Client | Sandbox | None:
+        def local_engine() -> Driver | Sandbox | None:
             if not request.is_here:
                 return None
             using_cache.enter_context(store.cache.in_use())
-            return engines.choose(request, call.project.os_path, store)
+            return stage.choose_engine(request, call.project.os_path, store)
 
         if "/" in request.target:
             signer = signing.to_trust(call.key(request.key), request.identity, request.issuer)
@@ -78,8 +78,8 @@ def run(request: Request, call: Call) -> RunResult:
             if request.dry_run and not request.require:
                 chosen = choice.unbuilt(lock, no_tpu)
             else:
-                client = runner if isinstance(runner, Client) and not request.dry_run else None
-                chosen = choice.built(lock, no_tpu, store, client, request.require)
+                driver = runner if isinstance(runner, Driver) and not request.dry_run else None
+                chosen = choice.built(lock, no_tpu, store, driver, request.require)
         if not isinstance(runner, Sandbox):
             # Only the sandbox runs a job from the cache, and a long job elsewhere must not hold up pruning.
             using_cache.close()

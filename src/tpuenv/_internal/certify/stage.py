@@ -16,7 +16,7 @@ from tpuenv._internal.certify import omissions, rebuild
 from tpuenv._internal.certify.scrubbing import Scrubber
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.engines.base import Container, Engine, machine_variables
-from tpuenv._internal.engines.client import Client
+from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.layers import plan
 from tpuenv._internal.layers.extras import SMOKE
 from tpuenv._internal.model import accelerators, certificate
@@ -121,16 +121,17 @@ def _about(lock: Manifest, no_tpu: bool, engine: str, engine_version: str) -> Pr
 def certify_published(
     image: Reference,
     earlier: Certificate,
-    client: Client,
+    docker: Docker,
     *,
     accelerator: str | None = None,
     tpu: Tpu | None = None,
     deadline: int | None = None,
 ) -> Certificate:
     """Certifies an image in a registry. What it holds is taken from its `earlier` certificate."""
-    about = replace(earlier.predicate, engine="docker", engine_version=client.version())
+    docker.connect()
+    about = replace(earlier.predicate, engine=docker.name, engine_version=docker.version)
     return _examine(
-        replace(earlier, predicate=about), partial(client.run, image), accelerator, tpu, deadline, {}
+        replace(earlier, predicate=about), partial(docker.run, image), accelerator, tpu, deadline, {}
     )
 
 

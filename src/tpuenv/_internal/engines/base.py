@@ -1,9 +1,9 @@
-"""What every engine is asked to do."""
+"""The container that every engine is asked to run."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.model import machine
@@ -12,7 +12,7 @@ from tpuenv._internal.oci.image import Image
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import OutsideError
 
-SHARED_MEMORY = 16 << 30
+Network = Literal["none", "default", "host"]
 ON_CPU = {
     "JAX_PLATFORMS": "cpu",
     "PJRT_DEVICE": "CPU",
@@ -30,19 +30,18 @@ class Unavailable(OutsideError):
 
 @dataclass(frozen=True)
 class Container:
-    """A command to run in an image. With no TPU, it has no network either."""
+    """A command to run in an image."""
 
     command: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     tpu: Tpu | None = None
     mounts: Sequence[Mount] = ()
-    """With any, the command runs as the user who owns them."""
+    """If there are any, the command runs as the user who owns them."""
     folder: str = "/"
-
-    @property
-    def privileged(self) -> bool:
-        """vfio chips are known to work with their device nodes alone; /dev/accel chips are not."""
-        return self.tpu is not None and not any(node.startswith("/dev/vfio") for node in self.tpu.nodes)
+    network: Network = "none"
+    """A container with a TPU has the host's network whatever this says, since libtpu needs it."""
+    inherited: Sequence[str] = ()
+    """These variables come from our environment. They may be secrets, so no command line has their values."""
 
 
 class Engine(Protocol):
@@ -50,22 +49,6 @@ class Engine(Protocol):
     version: str
 
     def run(self, image: Image, container: Container) -> Outcome: ...
-
-
-def flags(container: Container) -> list[str]:
-    """Gives the container's options, as `podman run` and `docker run` both take them."""
-    if container.tpu is None:
-        found = ["--network=none"]
-    else:
-        found = ["--network=host"]
-        if container.privileged:
-            found.append("--privileged")
-        else:
-            found += [f"--device={node}" for node in container.tpu.nodes]
-            found.append("--cap-add=SYS_RESOURCE")
-        found.append("--ulimit=memlock=-1:-1")
-    found.append(f"--shm-size={SHARED_MEMORY >> 30}g")
-    return found + [f"--env={name}={value}" for name, value in container.env.items()]
 
 
 def machine_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:

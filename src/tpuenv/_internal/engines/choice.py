@@ -1,44 +1,48 @@
-"""Choosing an engine."""
+"""Chooses the engine that runs an image: Docker, or else Podman, or else the sandbox."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tpuenv._internal.engines.base import Engine, Unavailable
+from tpuenv._internal.engines.driver import Docker, Driver, Podman
+from tpuenv._internal.engines.sandbox import Sandbox
+from tpuenv._internal.model import os_pins
 from tpuenv._internal.network.downloads import Store
-
-if TYPE_CHECKING:
-    from tpuenv._internal.engines.sandbox import Sandbox
+from tpuenv._internal.utils import ui
 
 NAMES = ("docker", "podman", "sandbox")
 
 
-def _open(name: str, os_path: Path, store: Store) -> Engine:
-    if name == "docker":
-        from tpuenv._internal.engines.docker import Docker
-
-        return Docker()
-    if name == "podman":
-        from tpuenv._internal.engines.podman import Podman
-
-        return Podman()
-    return sandbox(os_path, store)
-
-
-def sandbox(os_path: Path, store: Store) -> "Sandbox":
-    from tpuenv._internal.engines.sandbox import Sandbox
-    from tpuenv._internal.model import os_pins
-
+def sandbox(os_path: Path, store: Store) -> Sandbox:
     return Sandbox(os_pins.read(os_path).sandbox, store)
+
+
+def driver(name: str, sudo: bool) -> Driver:
+    return Podman() if name == "podman" else Docker(sudo)
 
 
 def choose(name: str | None, os_path: Path, store: Store) -> Engine:
     """Opens the named engine, or else the first that works here."""
-    if name:
-        return _open(name, os_path, store)
-    failures = []
-    for candidate in NAMES:
+    return first_working([name] if name else NAMES, os_path, store)
+
+
+def first_working(
+    names: Sequence[str], os_path: Path, store: Store, *, sudo: bool = False, for_job: bool = False
+) -> Driver | Sandbox:
+    """A user's job needs an init too, and the user is told when it runs under a second choice."""
+    failures: list[Unavailable] = []
+    for name in names:
         try:
-            return _open(candidate, os_path, store)
+            engine = sandbox(os_path, store) if name == "sandbox" else driver(name, sudo)
+            if isinstance(engine, Driver):
+                engine.connect(needs_init=for_job)
         except Unavailable as error:
-            failures.append(f"\n  {error.message} {error.hint}".rstrip())
-    raise Unavailable(f"No engine can run an image here:{''.join(failures)}", "Any one of them is enough.")
+            failures.append(error)
+            continue
+        if failures and for_job:
+            ui.say(f"{failures[0].message} Running under {name}.")
+        return engine
+    if len(failures) == 1:
+        raise failures[0]
+    reasons = ui.indented(f"{error.message} {error.hint}".rstrip() for error in failures)
+    raise Unavailable(f"No engine can run an image here:{reasons}", "Any one of them is enough.")

@@ -1,4 +1,4 @@
-"""Throwing a container's writes away. The kernel's overlay file system sends them to a scratch folder."""
+"""Discards a container's writes. The kernel's overlay file system sends them to a scratch folder."""
 
 import json
 import os
@@ -36,7 +36,7 @@ class Overlay:
 
     @property
     def lower(self) -> Path:
-        """A link to the source, whose own name may hold the commas and colons that part a mount's options."""
+        """This links to the source, whose own name may hold commas and colons, which separate options."""
         return self.scratch / "lower"
 
     @property
@@ -70,7 +70,7 @@ def prepared(mounts: Sequence[Mount], cache: Cache) -> Iterator[dict[Mount, Over
 
 
 def mounting(overlays: Sequence[Overlay], optional: Sequence[str] = ()) -> list[str]:
-    """Gives the words to put before a command, so that it finds each overlay at its `merged`.
+    """Gives the arguments to put before a command, so that it finds each overlay at its `merged`.
 
     A source in `optional` that can't have an overlay is left with nothing there.
     """
@@ -79,9 +79,9 @@ def mounting(overlays: Sequence[Overlay], optional: Sequence[str] = ()) -> list[
 
 
 def with_inner_disks(mounts: Sequence[Mount]) -> list[Mount]:
-    """An overlay doesn't show a disk that is mounted inside its folder, so each is added, read-only.
+    """Adds, read-only, each disk that is mounted inside an overlay's folder, since the overlay hides it.
 
-    An outer mount comes before those inside it.
+    In the result, an outer mount comes before those inside it.
     """
     points = []
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
@@ -98,5 +98,5 @@ def with_inner_disks(mounts: Sequence[Mount]) -> list[Mount]:
 
 
 def kept(mounts: Sequence[Mount]) -> list[Mount]:
-    """The same mounts, with what is written to them kept."""
+    """Gives the same mounts, but with their writes kept."""
     return [replace(mount, discarded=False) for mount in mounts]

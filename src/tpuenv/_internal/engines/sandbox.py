@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tpuenv._internal.archive import folder
-from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.debian.unpack import payload
 from tpuenv._internal.engines import overlays, rootfs
 from tpuenv._internal.engines.base import Container, Unavailable
+from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.image import Image, environment
@@ -20,18 +20,16 @@ from tpuenv.errors import OutsideError
 
 _NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
 _LOOPBACK_ONLY = b"127.0.0.1 localhost\n::1 localhost\n"
-
-
-_APART = ["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"]
+_OWN_NAMESPACES = ["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"]
 _NO_NETWORK = ["--unshare-net", "--unshare-uts", "--hostname", "localhost"]
 # Root could otherwise mount a read-only folder again, to write to it.
-_NO_POWERS = ["--cap-drop", "ALL"]
-_DEAF_TO_THE_TERMINAL = ["/bin/sh", "-c", 'trap "" INT HUP; exec "$@"', "sh"]
+_NO_CAPABILITIES = ["--cap-drop", "ALL"]
+_IGNORE_TERMINAL_SIGNALS = ["/bin/sh", "-c", 'trap "" INT HUP; exec "$@"', "sh"]
 
 
 def _isolation() -> list[str]:
     as_root = [] if os.geteuid() == 0 else ["--unshare-user", "--uid", "0", "--gid", "0"]
-    return [*as_root, *_APART]
+    return [*as_root, *_OWN_NAMESPACES]
 
 
 @contextmanager
@@ -47,18 +45,23 @@ def _root(image: Image) -> Iterator[Path]:
 
 def _variables(image: Image, container: Container) -> list[str]:
     env = {"HOME": "/root"} | environment(image.lock) | dict(container.env)
-    return [word for name, value in env.items() for word in ("--setenv", name, value)]
+    # As under Docker, an inherited variable replaces the image's own.
+    names = [name for name in env if name not in container.inherited]
+    return [argument for name in names for argument in ("--setenv", name, env[name])]
 
 
-def arguments(root: Path, container: Container, online: bool = False) -> list[str]:
-    """A container with a TPU is always `online`, which is to say on this machine's network."""
+def _bind(mount: Mount) -> list[str]:
+    return ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
+
+
+def arguments(root: Path, container: Container) -> list[str]:
     # bubblewrap makes the mount points before the root turns read-only.
     found = [*_isolation(), "--bind" if container.mounts else "--ro-bind", str(root), "/"]
     found += ["--proc", "/proc", "--dev", "/dev", "--ro-bind", "/sys", "/sys"]
     found += ["--chdir", container.folder]
     for node in container.tpu.nodes if container.tpu else ():
         found += ["--dev-bind", node, node]
-    if not (online or container.tpu):
+    if container.network == "none" and not container.tpu:
         return found + _NO_NETWORK
     for path in _NETWORK_FILES:
         found += ["--ro-bind-try", path, path]
@@ -70,7 +73,7 @@ class Sandbox:
 
     def __init__(self, pins: Sequence[Deb], store: Store) -> None:
         store.fetch_all(pins)
-        self._cache: Cache = store.cache
+        self._cache = store.cache
 
         def fill(root: Path) -> None:
             for pin in pins:
@@ -107,39 +110,32 @@ class Sandbox:
             options = [*arguments(root, container), *_variables(image, container)]
             options += ["--tmpfs", "/tmp", "--tmpfs", "/root"]
             for outside, inside in (writable or {}).items():
-                options += ["--bind", str(outside), inside, *_NO_POWERS]
+                options += ["--bind", str(outside), inside, *_NO_CAPABILITIES]
             return self._start(options, container, {})
 
     @contextmanager
-    def line(
-        self, image: Image, container: Container, *, online: bool, terminal: bool
-    ) -> Iterator[list[str]]:
-        """Gives the command for a user's own job, which holds for as long as the block lasts.
+    def job_command(self, image: Image, container: Container, *, terminal: bool) -> Iterator[list[str]]:
+        """Gives the command for a user's own job, which works until the block ends.
 
         The job can write only to its mounts.
         """
         with _root(image) as root:
-            options = [*arguments(root, container, online), *_variables(image, container)]
+            options = [*arguments(root, container), *_variables(image, container)]
             if terminal:
                 # A shell needs the terminal's session, to have jobs of its own.
                 options.remove("--new-session")
             # An outer mount would hide one that came before it.
             for mount in sorted(container.mounts, key=lambda mount: mount.target.count("/")):
-                options += ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
+                options += _bind(mount)
             sandbox = [*self._command, *options, "--remount-ro", "/dev", "--remount-ro", "/", "--"]
-            # Ctrl-C or a lost terminal would end bubblewrap, and so kill the job with no warning.
-            yield [
-                *_DEAF_TO_THE_TERMINAL,
-                *sandbox,
-                "/usr/bin/env",
-                "--default-signal=INT",
-                "--",
-                *container.command,
-            ]
+            # Ctrl-C or a lost terminal would end bubblewrap, and so kill the job with no warning. So
+            # bubblewrap ignores both, and `env` lets the job see Ctrl-C again.
+            job = ["/usr/bin/env", "--default-signal=INT", "--", *container.command]
+            yield [*_IGNORE_TERMINAL_SIGNALS, *sandbox, *job]
 
     def confining(self, readable: Sequence[Path], writable: Sequence[Path]) -> list[str]:
-        """Gives the words that leave a command these paths of this machine, and no other and no network."""
-        options = [*_isolation(), *_NO_NETWORK, *_NO_POWERS]
+        """Gives the start of a command that sees only these paths of this machine, and has no network."""
+        options = [*_isolation(), *_NO_NETWORK, *_NO_CAPABILITIES]
         options += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
         for flag, paths in (("--ro-bind", readable), ("--bind", writable)):
             for path in paths:
@@ -151,7 +147,7 @@ class Sandbox:
 
         A folder in `optional` stays read-only where its writes can't be discarded.
         """
-        options = [*_APART, *_NO_NETWORK, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+        options = [*_OWN_NAMESPACES, *_NO_NETWORK, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
         return self._start([*options, "--chdir", container.folder], container, env, optional)
 
     def _start(
@@ -162,7 +158,7 @@ class Sandbox:
                 if mount in discarded:
                     options += ["--bind-try", str(discarded[mount].merged), mount.target]
                 else:
-                    options += ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
+                    options += _bind(mount)
             mounting = overlays.mounting(list(discarded.values()), optional)
             command = [*mounting, *self._command, *options, "--remount-ro", "/", "--", *container.command]
             outcome = process.watch(command, env)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tpuenv._internal.build.stage import build, variant
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.certify import records
-from tpuenv._internal.engines.client import Client
+from tpuenv._internal.engines.driver import Driver
 from tpuenv._internal.layers import variants
 from tpuenv._internal.model.certificate import Certificate, Level, shortfall
 from tpuenv._internal.model.manifest import Manifest
@@ -91,14 +91,14 @@ def unbuilt(lock: Manifest, no_tpu: bool) -> Chosen:
 
 
 def built(
-    lock: Manifest, no_tpu: bool, store: Store, client: Client | None, required: Level | None
+    lock: Manifest, no_tpu: bool, store: Store, driver: Driver | None, required: Level | None
 ) -> Chosen:
-    """Builds a target's image. With a client, it is also loaded into that engine."""
+    """Builds a target's image. With a driver, it is also loaded into that engine."""
     with store.cache.in_use():
         taken = variant(lock, store, no_tpu, needs_tpu=variants.required_by(required))
         image = build(lock, store, no_tpu=taken.no_tpu)
-        if client:
-            client.load(image)
+        if driver:
+            driver.load(image)
     found = records.Records().all(image.digest)
     return Chosen(
         image.name,

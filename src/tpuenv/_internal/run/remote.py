@@ -89,7 +89,7 @@ class Remote:
         if self._everywhere(self.scripts.undo()).status:
             ui.warn(f"the job may still run on some workers. To stop it: {self.stop_line}")
 
-    def attend(self, stdout: int) -> int:
+    def wait(self, stdout: int) -> int:
         """Shows the job's output until it ends, and gives the first status that isn't 0."""
         connections = self.workers.connections()
 

@@ -10,7 +10,7 @@ from tpuenv._internal.options.declaring import declarations
 from tpuenv._internal.options.run import GkeOptions, RunOptions, SliceOptions
 from tpuenv._internal.run import compile_cache, nodes
 from tpuenv._internal.run import job as jobs
-from tpuenv._internal.run.docker_line import CREDENTIALS
+from tpuenv._internal.run.container import CREDENTIALS
 from tpuenv._internal.run.gcloud import Slice
 from tpuenv._internal.run.host import Host
 from tpuenv._internal.run.job import Job

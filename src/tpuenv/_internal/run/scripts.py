@@ -8,8 +8,9 @@ container stays until we have heard how it ended.
 import secrets
 from dataclasses import dataclass, field
 
-from tpuenv._internal.engines.client import OWN_FAILURE, Client
-from tpuenv._internal.run import docker_line, host, storage
+from tpuenv._internal.engines.driver import OWN_FAILURE, Docker
+from tpuenv._internal.model.machine import Tpu
+from tpuenv._internal.run import container, host, storage
 from tpuenv._internal.run.host import Host
 from tpuenv._internal.run.job import Job
 
@@ -24,7 +25,7 @@ def _alone(script: str) -> str:
 
 @dataclass(frozen=True)
 class Scripts:
-    client: Client
+    driver: Docker
     name: str
     """The container's name, which an earlier job may have had too."""
     run_id: str = field(default_factory=lambda: secrets.token_hex(6))
@@ -33,8 +34,8 @@ class Scripts:
     def label(self) -> str:
         return f"tpuenv.run={self.run_id}"
 
-    def docker(self, *words: str) -> str:
-        return host.shell(self.client.command(*words))
+    def docker(self, *arguments: str) -> str:
+        return host.shell(self.driver.command(*arguments))
 
     def _ours(self, *filters: str) -> str:
         """Prints the id of this run's container, if there is one."""
@@ -45,7 +46,7 @@ class Scripts:
         namesake = self.docker("ps", "--all", "--quiet", f"--filter=name=^{self.name}$")
         refuse = f"echo A container is already named {self.name}. >&2; exit {NAME_TAKEN}"
         steps = [storage.preparing(job, worker), self.docker("pull", "--quiet", job.image)]
-        if filling := docker_line.filling(self.client, job):
+        if filling := container.fill_usr_command(self.driver, job):
             steps.append(host.shell(filling))
         return f'if [ -n "$({namesake})" ]; then {refuse}; fi; {" && ".join(steps)}'
 
@@ -53,7 +54,9 @@ class Scripts:
         """Removes the container if it has ended, so that printed lines can start the job anew."""
         return self.docker("container", "prune", "--force", f"--filter=label={self.label}") + " >/dev/null"
 
-    def start(self, docker_run: list[str]) -> str:
+    def start(self, job: Job, worker: Host, tpu: Tpu) -> str:
+        wanted = container.describe(job, worker, tpu)
+        docker_run = container.command(self.driver, job, worker, wanted, f"--label={self.label}")
         # `docker run` creates a container and then starts it, and may have been cut off in between.
         return _alone(
             f"made=$({self._ours()}) || exit {OWN_FAILURE}; "

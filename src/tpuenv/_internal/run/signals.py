@@ -1,15 +1,16 @@
-"""Staying with a running job, so that a signal to tpuenv reaches the training process once."""
+"""Waits for a job, and passes each signal that tpuenv gets on to the training process once."""
 
+import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
+
+import psutil
 
 from tpuenv._internal.utils import process, ui
 
-Signaller = Callable[[str], Sequence[str]]
-"""The command that sends the named signal to the job."""
 _PASSED_ON = {signal.SIGTERM: "TERM", signal.SIGHUP: "TERM", signal.SIGINT: "INT"}
 
 
@@ -33,24 +34,48 @@ def passing_signals(send: Callable[[str], bool]) -> Iterator[None]:
         yield
 
 
-def attend(command: Sequence[str], signaller: Signaller, *, terminal: bool, stdout: int | None) -> int:
-    """Runs the job's client, and gives the job's exit status.
+def wait_for_job(
+    command: Sequence[str],
+    send: Callable[[int, str], bool],
+    *,
+    terminal: bool,
+    stdout: int | None,
+    env: Mapping[str, str] | None = None,
+) -> int:
+    """Runs an engine's command, and gives the job's exit status. `send` gets its pid and a signal's name.
 
-    Without a terminal, the client is kept out of our process group, or it would get each signal as well.
+    Without a terminal, the engine is kept out of our process group, or it would get each signal as well.
     """
-    with process.started(command, stdout=stdout, start_new_session=not terminal) as child:
-
-        def send(name: str) -> bool:
-            if process.run(signaller(name), check=False).returncode == 0:
-                return True
-            # The job hasn't started, or can't be reached.
-            child.terminate()
-            return False
-
-        with passing_signals(send):
-            return as_a_shell_reports(child.wait())
-
-
-def as_a_shell_reports(status: int) -> int:
-    """Death by a signal is 128 plus its number."""
+    with (
+        process.started(command, env=env, stdout=stdout, start_new_session=not terminal) as child,
+        passing_signals(lambda name: send(child.pid, name)),
+    ):
+        status = child.wait()
+    # A shell reports death by a signal as 128 plus its number.
     return status if status >= 0 else 128 - status
+
+
+def to_container(kill: Sequence[str], client: int) -> bool:
+    """Runs the engine's `kill`. If the job hasn't started or can't be reached, this ends its client."""
+    if process.run(kill, check=False).returncode == 0:
+        return True
+    _terminate(client)
+    return False
+
+
+def to_sandbox(bubblewrap: int, name: str) -> bool:
+    """Signals every process of the job. They descend from bubblewrap's one child, which is their init."""
+    job: list[psutil.Process] = []
+    with suppress(psutil.Error):
+        job = [one for init in psutil.Process(bubblewrap).children() for one in init.children(recursive=True)]
+    for one in job:
+        with suppress(psutil.Error):
+            one.send_signal(signal.Signals[f"SIG{name}"])
+    if not job:
+        _terminate(bubblewrap)
+    return bool(job)
+
+
+def _terminate(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGTERM)

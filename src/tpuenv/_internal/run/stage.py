@@ -6,19 +6,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tpuenv._internal.engines.base import machine_variables
-from tpuenv._internal.engines.client import OWN_FAILURE, Client
+from tpuenv._internal.engines import choice
+from tpuenv._internal.engines.base import Container, Network, machine_variables
+from tpuenv._internal.engines.driver import OWN_FAILURE, Docker, Driver
 from tpuenv._internal.engines.sandbox import Sandbox
 from tpuenv._internal.model import accelerators, machine
 from tpuenv._internal.model.machine import Tpu
+from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.network.settings import Settings
-from tpuenv._internal.run import compile_cache, docker_line, host, lookup, storage
+from tpuenv._internal.oci.image import Image
+from tpuenv._internal.run import compile_cache, container, host, lookup, signals, storage
 from tpuenv._internal.run.choice import Chosen
 from tpuenv._internal.run.job import Job
 from tpuenv._internal.run.remote import Remote
 from tpuenv._internal.run.request import Request, on_host
 from tpuenv._internal.run.scripts import Scripts
-from tpuenv._internal.run.signals import attend
 from tpuenv._internal.utils import process, ui
 from tpuenv.errors import InputError, OutsideError
 
@@ -38,8 +40,34 @@ class Launch:
     stop: str = ""
 
 
+def choose_engine(request: Request, os_path: Path, store: Store) -> Driver | Sandbox:
+    """Gives the first engine that works here and can do what the request asks."""
+    if request.engine and (what := _unsupported(request.engine, request)):
+        raise InputError(f"--engine {request.engine} can't do {what}.", "Drop one of the two.")
+    if request.dry_run:
+        return choice.driver(request.engine or "docker", request.sudo)
+    able = [name for name in choice.NAMES if not _unsupported(name, request)]
+    names = [request.engine] if request.engine else able
+    return choice.first_working(names, os_path, store, sudo=request.sudo, for_job=True)
+
+
+def _unsupported(engine: str, request: Request) -> str:
+    """Names what the request has that this engine can't do, if anything."""
+    if engine != "docker" and request.sudo:
+        return "--sudo"
+    if engine != "sandbox":
+        return ""
+    needs_container = {
+        "a published image": "/" in request.target,
+        "--detach": request.detach,
+        "--dry-run": request.dry_run,
+        "--privileged": request.privileged,
+    }
+    return next((what for what, is_given in needs_container.items() if is_given), "")
+
+
 def launch(
-    request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox | None = None
+    request: Request, job: Job, chosen: Chosen, folder: Path, engine: Driver | Sandbox | None = None
 ) -> Launch:
     """Starts the job where the request says. On this machine it runs in `folder`, under `engine`."""
     job = replace(job, image=chosen.image, environment=chosen.environment)
@@ -70,7 +98,15 @@ def _local_tpu(request: Request, chosen: Chosen) -> tuple[Tpu | None, str]:
     return None, named
 
 
-def _here(request: Request, job: Job, chosen: Chosen, folder: Path, engine: Client | Sandbox) -> Launch:
+def _network(request: Request, tpu: Tpu | None) -> Network:
+    if tpu is None and Settings().index_only:
+        if request.host_network:
+            raise InputError("TPUENV_INDEX_ONLY forbids --host-network.", "Drop one of the two.")
+        return "none"
+    return "host" if request.host_network else "default"
+
+
+def _here(request: Request, job: Job, chosen: Chosen, folder: Path, engine: Driver | Sandbox) -> Launch:
     tpu, accelerator = _local_tpu(request, chosen)
     chosen.admit(accelerator, request.require)
     caller = host.here(tpu.nodes if tpu else (), folder)
@@ -86,61 +122,62 @@ def _here(request: Request, job: Job, chosen: Chosen, folder: Path, engine: Clie
     # With no terminal, the image's own command reads Python from standard input.
     if terminal and not job.command:
         job = replace(job, command=["bash"])
-    is_offline = tpu is None and Settings().index_only
-    if is_offline and request.host_network:
-        raise InputError("TPUENV_INDEX_ONLY forbids --host-network.", "Drop one of the two.")
+    network = _network(request, tpu)
     if isinstance(engine, Sandbox) and os.geteuid() == 0 and not caller.may_be_root:
         # Under sudo the sandbox stays root, and must leave no file of root's in the user's home.
         job = replace(job, root=True)
     storage.prepare(job, caller)
     if not request.dry_run:
-        storage.announce(job, caller, has_volumes=isinstance(engine, Client))
+        storage.announce(job, caller, has_volumes=isinstance(engine, Driver))
     stdout = process.STDERR if request.stdout_to_stderr else None
+    wanted = container.describe(job, caller, tpu, network)
     if isinstance(engine, Sandbox):
-        from tpuenv._internal.run import sandboxed
-
         assert chosen.built
-        status = sandboxed.run(
-            engine, chosen.built, job, caller, tpu, online=not is_offline, terminal=terminal, stdout=stdout
-        )
-        return Launch(status=status)
+        return _in_sandbox(engine, chosen.built, wanted, terminal, stdout)
 
-    flags = []
-    if not job.detach:
-        flags.append("--interactive")
+    flags = [] if job.detach else ["--interactive"]
     if terminal:
         flags.append("--tty")
-    if is_offline:
-        flags.append("--network=none")
-    elif request.host_network and tpu is None:
-        flags.append("--network=host")
     pulling = [] if chosen.reference else ["--pull=never"]
-    first = docker_line.filling(engine, job, *pulling)
-    line = docker_line.command(engine, job, caller, tpu, *flags, *pulling)
+    first = container.fill_usr_command(engine, job, *pulling)
+    line = container.command(engine, job, caller, wanted, *flags, *pulling)
     if request.dry_run:
-        script = " && ".join(host.shell(words) for words in (first, line) if words)
+        script = " && ".join(host.shell(command) for command in (first, line) if command)
         return Launch(script=script, command=line, prepare=first)
     if chosen.reference:
         engine.pull(chosen.reference)
     if first:
         process.run(first)
-    return _start_here(job, line, engine, terminal, stdout)
+    return _in_container(engine, job, line, terminal, stdout)
 
 
-def _start_here(job: Job, line: list[str], client: Client, terminal: bool, stdout: int | None) -> Launch:
+def _in_sandbox(
+    sandbox: Sandbox, image: Image, wanted: Container, terminal: bool, stdout: int | None
+) -> Launch:
+    def send(pid: int, name: str) -> bool:
+        # A terminal has sent its Ctrl-C to the job already.
+        return not (terminal and name == "INT") and signals.to_sandbox(pid, name)
+
+    names = [*wanted.inherited, "TERM"] if terminal else wanted.inherited
+    env = {name: os.environ[name] for name in names if name in os.environ}
+    wanted = replace(wanted, command=wanted.command or ["python"])
+    with image.cache.in_use(), sandbox.job_command(image, wanted, terminal=terminal) as line:
+        return Launch(status=signals.wait_for_job(line, send, terminal=terminal, stdout=stdout, env=env))
+
+
+def _in_container(driver: Driver, job: Job, line: list[str], terminal: bool, stdout: int | None) -> Launch:
+    def send(pid: int, name: str) -> bool:
+        return signals.to_container(driver.command("kill", f"--signal={name}", job.name), pid)
+
     if job.detach:
         process.run(line)
-        follow = host.shell(client.command("logs", "--follow", job.name))
-        return Launch(command=line, follow=follow, stop=host.shell(client.command("stop", job.name)))
-    status = attend(
-        line,
-        lambda signal_name: client.command("kill", f"--signal={signal_name}", job.name),
-        terminal=terminal,
-        stdout=stdout,
-    )
+        follow = host.shell(driver.command("logs", "--follow", job.name))
+        return Launch(command=line, follow=follow, stop=host.shell(driver.command("stop", job.name)))
+    status = signals.wait_for_job(line, send, terminal=terminal, stdout=stdout)
     if status == OWN_FAILURE:
         raise OutsideError(
-            f"{client.name} couldn't start the container.", "Its reason is above; --dry-run shows the line."
+            f"{driver.name.title()} couldn't start the container.",
+            "Its reason is above; --dry-run shows the line.",
         )
     return Launch(command=line, status=status)
 
@@ -157,9 +194,8 @@ def _on_slice(request: Request, job: Job, chosen: Chosen) -> Launch:
     worker = host.worker()
     worker = replace(worker, folder=worker.path(request.folder or "~"))
     detached = replace(on_host(job, worker, request.google_credentials), detach=True)
-    client, tpu = Client(request.sudo), machine.expected(accelerator)
-    scripts = Scripts(client, job.name)
-    start = scripts.start(docker_line.command(client, detached, worker, tpu, f"--label={scripts.label}"))
+    scripts = Scripts(Docker(request.sudo), job.name)
+    start = scripts.start(detached, worker, machine.expected(accelerator))
     prepare = scripts.prepare(detached, worker)
     if request.dry_run:
         first = f"{scripts.forget()}; {prepare}"
@@ -173,7 +209,7 @@ def _on_slice(request: Request, job: Job, chosen: Chosen) -> Launch:
     remote.start(start)
     if job.detach:
         return Launch(command=workers.ssh(start), follow=remote.follow_line, stop=remote.stop_line)
-    status = remote.attend(process.STDERR if request.stdout_to_stderr else _STDOUT)
+    status = remote.wait(process.STDERR if request.stdout_to_stderr else _STDOUT)
     return Launch(command=workers.ssh(start), status=status)
 
 

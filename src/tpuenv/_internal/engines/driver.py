@@ -1,0 +1,332 @@
+"""Runs images under Docker or Podman, whose command lines take the same flags but for a few.
+
+A command line has the user's logins, works through sudo, and can be printed or sent to another machine.
+"""
+
+import os
+import re
+import resource
+import secrets
+import shutil
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from tpuenv._internal.engines import overlays
+from tpuenv._internal.engines.base import Container, Unavailable
+from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.engines.overlays import Overlay
+from tpuenv._internal.network.http import is_loopback
+from tpuenv._internal.oci import layout
+from tpuenv._internal.oci.image import Image
+from tpuenv._internal.oci.reference import Reference
+from tpuenv._internal.utils import process, ui
+from tpuenv._internal.utils.process import Outcome
+from tpuenv.errors import OutsideError
+
+OWN_FAILURE = 125
+"""Both engines end with this status when they fail, and not the container's command."""
+ZSTD_SINCE = 23
+_CANNOT_INVOKE = 126
+_CONNECT_SECONDS, _LOAD_SECONDS = 30, 3600
+_READ_ONLY_DEV = "--tmpfs=/dev:ro,dev,mode=755"
+
+
+def _csv_field(text: str) -> str:
+    if not re.search('[",\r\n]', text):
+        return text
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _mount_flag(*fields: str) -> str:
+    """Both engines read the value of `--mount` as a line of CSV."""
+    return "--mount=" + ",".join(map(_csv_field, fields))
+
+
+class Driver(ABC):
+    name: str
+    version = ""
+    read_only: Sequence[str] = ("--read-only",)
+    """These flags make the image read-only, and add no folder that ends with the container."""
+    _remove: Sequence[str]
+    _error_prefix: bytes
+    _overlay_error: bytes
+
+    def connect(self, *, needs_init: bool = False) -> None:
+        """Learns the engine's version, and raises `Unavailable` if the engine doesn't work here."""
+        if not shutil.which(self.name):
+            raise Unavailable(f"{self.name.title()} is not installed.", "Install it.")
+        self.version = self.version or self._ask_version()
+
+    def command(self, *arguments: str, inherited: Iterable[str] = ()) -> list[str]:
+        """Gives a command line. `inherited` names the variables that it needs from our environment."""
+        return [self.name, *arguments]
+
+    def flags(self, container: Container, discarded: Mapping[Mount, Overlay] | None = None) -> list[str]:
+        """Gives the flags of `run` that describe the container."""
+        flags = ["--shm-size=16g"]
+        if container.tpu or container.network == "host":
+            flags.append("--network=host")
+        elif container.network == "none":
+            # Programs look up their host's name, and with no network only this one is known.
+            flags += ["--network=none", "--hostname=localhost"]
+        if container.tpu:
+            flags.append("--ulimit=memlock=-1:-1")
+            # vfio chips are known to work with their device nodes alone, and /dev/accel chips are not.
+            if any(node.startswith("/dev/vfio") for node in container.tpu.nodes):
+                flags += ["--cap-add=SYS_RESOURCE", *(f"--device={node}" for node in container.tpu.nodes)]
+            else:
+                flags.append("--privileged")
+        for mount in container.mounts:
+            if discarded and mount in discarded:
+                flags.append(self._overlay_flag(discarded[mount], mount.target))
+            else:
+                mode = ["readonly"] if mount.read_only else []
+                flags.append(
+                    _mount_flag("type=bind", f"source={mount.source}", f"target={mount.target}", *mode)
+                )
+        if container.mounts:
+            flags.append(f"--workdir={container.folder}")
+        flags += [f"--env={name}={value}" for name, value in container.env.items()]
+        return flags + [f"--env={name}" for name in container.inherited]
+
+    def user_flags(self, user: str | None, groups: Iterable[int]) -> list[str]:
+        """Gives the flags that run a command as `UID:GID` with these groups, or as root for None."""
+        return [f"--user={user}", *(f"--group-add={group}" for group in groups)] if user else []
+
+    def load(self, image: Image) -> str:
+        """Makes `image.tag` name this image, and gives the image's id."""
+        self.connect()
+        if not (identity := self._find(image)):
+            self._send(image)
+            if not (identity := self._find(image)):
+                raise OutsideError(f"{self.name.title()} doesn't have the image that it was sent.")
+        process.run(self.command("tag", identity, image.tag))
+        return identity
+
+    def _find(self, image: Image) -> str | None:
+        return next(filter(self._has, image.identities), None)
+
+    def _has(self, image: str) -> bool:
+        return process.run(self.command("image", "inspect", image), check=False).returncode == 0
+
+    def pull(self, image: Reference) -> str:
+        """Pulls the image unless the engine has it, and gives its name."""
+        if self._has(str(image)):
+            return str(image)
+        progress = process.STDERR if ui.stream() is sys.stderr else subprocess.DEVNULL
+        try:
+            process.run(self.command("pull", *self._pull_flags(image), str(image)), stdout=progress)
+        except OutsideError as error:
+            hint = f"Check the disk, and `{' '.join(self.command('login', image.host))}`."
+            # An engine that doesn't know zstd takes such a layer for a plain tar.
+            if "invalid tar header" in error.message:
+                hint = f"If it has zstd layers, use Podman, or Docker {ZSTD_SINCE} or later."
+            raise OutsideError(error.message, hint) from None
+        return str(image)
+
+    def run(self, image: Image | Reference, container: Container) -> Outcome:
+        """Runs a container to its end. A published image is pulled, and a built one is loaded."""
+        if isinstance(image, Reference):
+            return self._run(self.pull(image), container, {})
+        with overlays.prepared(container.mounts, image.cache) as discarded:
+            return self._run(self.load(image), container, discarded)
+
+    def _run(self, image: str, container: Container, discarded: Mapping[Mount, Overlay]) -> Outcome:
+        name = f"tpuenv-{secrets.token_hex(6)}"
+        flags = [f"--name={name}", *self.flags(container, discarded)]
+        if container.mounts:
+            flags += self._owner_flags()
+        try:
+            outcome = process.watch(self.command("run", *flags, image, *container.command))
+        finally:
+            # A container outlives a client that is killed, and would go on holding the TPU.
+            process.run(self.command(*self._remove, name), check=False)
+        has_complained = outcome.status != 0 and outcome.stderr.startswith(self._error_prefix)
+        if not (has_complained or outcome.status in (OWN_FAILURE, _CANNOT_INVOKE)):
+            return outcome
+        for line in outcome.stderr.splitlines():
+            if discarded and self._overlay_error in line:
+                reason = process.tail(line).rpartition(": ")[2].rstrip(".")
+                raise overlays.CannotDiscard(f"{self.name.title()} can't mount an overlay ({reason})")
+        raise OutsideError(
+            f"{self.name.title()} can't run the image: {process.tail(outcome.stderr, 3)}",
+            "Check the engine and its disk space. A target can also run with --engine sandbox.",
+        )
+
+    def _pull_flags(self, image: Reference) -> list[str]:
+        return []
+
+    def _owner_flags(self) -> list[str]:
+        """Gives the flags that run a command as the user who owns the mounted folders."""
+        return []
+
+    @abstractmethod
+    def read_only_dev(self) -> list[str]:
+        """Gives the flags that keep root from writing in /dev. A new /dev needs a new /dev/pts too."""
+
+    @abstractmethod
+    def _ask_version(self) -> str: ...
+
+    @abstractmethod
+    def _send(self, image: Image) -> None: ...
+
+    @abstractmethod
+    def _overlay_flag(self, overlay: Overlay, target: str) -> str: ...
+
+
+class Docker(Driver):
+    name = "docker"
+    _remove = ("rm", "--force", "--volumes")
+    _error_prefix, _overlay_error = b"docker: ", b"failed to mount local volume"
+
+    def __init__(self, sudo: bool = False) -> None:
+        self._sudo = sudo
+
+    def command(self, *arguments: str, inherited: Iterable[str] = ()) -> list[str]:
+        if not self._sudo:
+            return ["docker", *arguments]
+        if names := ",".join(inherited):
+            return ["sudo", f"--preserve-env={names}", "docker", *arguments]
+        return ["sudo", "docker", *arguments]
+
+    def read_only_dev(self) -> list[str]:
+        devpts = "volume-opt=type=devpts,volume-opt=device=devpts,volume-opt=o=ptmxmode=666"
+        return [_READ_ONLY_DEV, f"--mount=type=volume,target=/dev/pts,volume-nocopy,{devpts}"]
+
+    def _ask_version(self) -> str:
+        # sudo may wait for a password.
+        timeout = None if self._sudo else _CONNECT_SECONDS
+        try:
+            done = process.run(self.command("version", "--format={{.Server.Version}}"), timeout=timeout)
+        except OutsideError as error:
+            if "permission denied" in error.message.lower():
+                hint = "Join the `docker` group, or add --sudo to `run` or to `certify` of a published image."
+                raise Unavailable("Docker's socket may not be used by this user.", hint) from None
+            raise Unavailable("No Docker engine answers.", "Start one, or set DOCKER_HOST.") from None
+        return done.stdout.decode().strip()
+
+    def _send(self, image: Image) -> None:
+        chunks, size = docker_archive(image, self.version)
+        with ui.progress(f"Loading {image.tag} into Docker", size) as advance:
+
+            def counted() -> Iterator[bytes]:
+                for chunk in chunks:
+                    advance(len(chunk))
+                    yield chunk
+
+            if self._sudo or not self._stream(counted()):
+                with image.cache.scratch() as scratch:
+                    with (scratch / "image.tar").open("wb") as archive:
+                        archive.writelines(counted())
+                    process.run(self.command("load", f"--input={scratch}/image.tar"))
+
+    def _stream(self, archive: Iterator[bytes]) -> bool:
+        """Loads through Docker's SDK, which needs no copy on disk. Gives False if the SDK can't connect."""
+        # The SDK takes long to import, and an image that is already loaded doesn't need it.
+        import docker
+        from docker.errors import DockerException
+        from requests import RequestException
+
+        # The SDK must reach the same daemon as the command line, which may follow a context.
+        query = self.command("context", "inspect", "--format={{.Endpoints.docker.Host}}")
+        if not (host := process.run(query, check=False).stdout.decode().strip()):
+            return False
+        try:
+            client = docker.from_env(environment=os.environ | {"DOCKER_HOST": host}, timeout=_LOAD_SECONDS)
+        except DockerException:
+            return False
+        try:
+            client.images.load(archive)  # type: ignore[arg-type]
+        except (DockerException, RequestException) as error:
+            raise OutsideError(
+                f"Docker failed while loading the image: {getattr(error, 'explanation', None) or error}",
+                "Check the engine and its disk space, or use --engine sandbox.",
+            ) from None
+        return True
+
+    def _overlay_flag(self, overlay: Overlay, target: str) -> str:
+        options = ["volume-opt=type=overlay", "volume-opt=device=overlay", f"volume-opt=o={overlay.options}"]
+        return _mount_flag("type=volume", f"target={target}", "volume-nocopy", *options)
+
+    def _owner_flags(self) -> list[str]:
+        # Where Docker itself runs as the user, root in a container is that user.
+        if b"name=rootless" in process.run(self.command("info", "--format={{.SecurityOptions}}")).stdout:
+            return []
+        return self.user_flags(f"{os.getuid()}:{os.getgid()}", os.getgroups())
+
+
+def docker_archive(image: Image, version: str) -> tuple[Iterator[bytes], int]:
+    """Gives the stream that a Docker of this version can load, and the size of the layers in it."""
+    major = re.match(r"\d+", version)
+    # Podman also answers at Docker's socket, with versions like 4.3.1. Docker's began again at 17.
+    lacks_zstd = major and 17 <= int(major[0]) < ZSTD_SINCE
+    if image.lock.compression == "gzip" or not lacks_zstd:
+        return layout.archive(image), image.size
+    ui.warn(
+        f"{image.name} has zstd layers, which Docker reads from version {ZSTD_SINCE} on. "
+        f"This one, {version}, gets them decompressed, and could not pull the image from a registry."
+    )
+    return layout.decompressed_archive(image), sum(layer.unpacked_size for layer in image.layers)
+
+
+class Podman(Driver):
+    name = "podman"
+    read_only = ("--read-only", "--read-only-tmpfs=false")
+    _remove = ("rm", "--force", "--time=0")
+    _error_prefix, _overlay_error = b"Error:", b"overlay"
+
+    def connect(self, *, needs_init: bool = False) -> None:
+        super().connect()
+        # With no init, a job is process 1, and never gets a SIGTERM that it has no handler for.
+        if needs_init and not (shutil.which("catatonit") or any(Path("/usr").glob("lib*/podman/catatonit"))):
+            raise Unavailable("Podman lacks its init, catatonit.", "Install that.")
+
+    def flags(self, container: Container, discarded: Mapping[Mount, Overlay] | None = None) -> list[str]:
+        return [*podman_limits(), "--security-opt=label=disable", *super().flags(container, discarded)]
+
+    def user_flags(self, user: str | None, groups: Iterable[int]) -> list[str]:
+        if os.geteuid() == 0:
+            return super().user_flags(user, groups)
+        # Without root, Podman would give the user's id to another user, who can't write the user's files.
+        as_user = [f"--user={user}", "--userns=keep-id"] if user else []
+        return [*as_user, "--group-add=keep-groups"]
+
+    def read_only_dev(self) -> list[str]:
+        # Without root, Podman passes each chip as a mount, which it would drop along with its own /dev.
+        if os.geteuid() != 0:
+            return []
+        return [_READ_ONLY_DEV, "--mount=type=devpts,target=/dev/pts"]
+
+    def _ask_version(self) -> str:
+        done = process.run(["podman", "info", "--format={{.Version.Version}}"], timeout=60, check=False)
+        if done.returncode:
+            raise Unavailable(f"Podman doesn't work here: {process.tail(done.stderr, 1)}")
+        return done.stdout.decode().strip()
+
+    def _send(self, image: Image) -> None:
+        ui.say(f"Loading {image.tag} into Podman")
+        with image.cache.scratch() as scratch:
+            layout.write(image, scratch / "image", link=True)
+            process.run(["podman", "pull", "--quiet", f"oci:image:{image.name}"], cwd=scratch)
+        # Podman has named the image after that folder.
+        process.run(["podman", "untag", image.identities[0]])
+
+    def _pull_flags(self, image: Reference) -> list[str]:
+        """Docker allows plain HTTP for a registry on this machine, and Podman must be told to."""
+        return ["--tls-verify=false"] if is_loopback(f"//{image.host}") else []
+
+    def _overlay_flag(self, overlay: Overlay, target: str) -> str:
+        return f"--volume={overlay.lower}:{target}:O"
+
+
+def podman_limits() -> list[str]:
+    """As root, Podman asks for higher limits than its caller has, which a container or VM may refuse."""
+    _, open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, processes = resource.getrlimit(resource.RLIMIT_NPROC)
+    most = int(Path("/proc/sys/kernel/pid_max").read_text())
+    if processes == resource.RLIM_INFINITY or processes > most:
+        processes = most
+    return [f"--ulimit=nofile={open_files}", f"--ulimit=nproc={processes}"]
