@@ -16,7 +16,7 @@ class TpuenvError(Exception):
 
 
 class FaultError(TpuenvError):
-    """The thing examined is at fault."""
+    """The thing examined is at fault, such as a stale lock or a failed check."""
 
     exit_status = 1
     kind = "fault"

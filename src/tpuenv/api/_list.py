@@ -31,7 +31,7 @@ class TargetInfo:
     accelerator: str = ""
     python: str = ""
     follows_index: bool = False
-    """Whether it has no parent and bounds no version, so that a later date alone moves it."""
+    """Whether it has no parent and bounds no version, so that relocking at a later date upgrades it."""
     lock: LockState = "none"
     lock_folder: Path | None = None
     versions: dict[str, str] = field(default_factory=dict)

@@ -23,13 +23,13 @@ class TargetStatus:
     passes: bool
     """Whether it has a certificate that is current and didn't fail."""
     message: str
-    """The state as its badge words it."""
+    """The text on its badge."""
     image: str
     """The image that the state is about, and the badge's label. It may end in `-no-tpu`."""
     level: Level | None
     digest: str | None
     stale: str
-    """Why the certificate no longer speaks for the target, if it doesn't."""
+    """Why the certificate is out of date, if it is."""
 
 
 @dataclass(frozen=True, kw_only=True)

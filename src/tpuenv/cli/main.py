@@ -12,7 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TextIO
 
-from tpuenv._internal.utils import ui, user_files
+from tpuenv._internal.utils import ui
 from tpuenv.cli.common import Arguments, Parser, Result
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
@@ -121,9 +121,14 @@ def _dispatch(argv: Sequence[str]) -> Result:
 
 
 def _fills_standard_output(arguments: Arguments) -> bool:
-    paths = [
-        path for name in ("output", "report") if isinstance(path := getattr(arguments, name, None), Path)
-    ]
+    """Says whether the command writes a file to standard output, where our own text would spoil it."""
+    given = (getattr(arguments, name, None) for name in ("output", "report"))
+    paths = [path for path in given if isinstance(path, Path)]
+    if not paths:
+        return False
+    # Most commands never need this module, which takes a while to import.
+    from tpuenv._internal.utils import user_files
+
     return any(user_files.descriptor(path) == 1 for path in paths)
 
 

@@ -85,7 +85,9 @@ class PruneOptions(WithCache):
     max_size: Annotated[
         float | None,
         Option(
-            "then prune the least recently used until the rest fits in these bytes", type=size, metavar="SIZE"
+            "then prune the least recently used until the rest fits; bytes in the API",
+            type=size,
+            metavar="SIZE",
         ),
     ] = None
     areas: Annotated[Texts, Option("also empty this area", "--area", metavar="AREA")] = ()

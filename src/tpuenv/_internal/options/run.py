@@ -59,7 +59,7 @@ class RunOptions(SliceOptions, GkeOptions, Trusting, Building):
     locked: Annotated[bool, Option("fail on a stale lock, in place of bringing it up to date")] = False
     dry_run: Annotated[bool, Option("only give the command line, and run nothing")] = False
     engine: Engine = None
-    mounts: Annotated[Texts, Option("mount this", "--mount", "-v", metavar="SOURCE[:TARGET][:ro]")] = ()
+    mounts: Annotated[Texts, Option("mount a folder", "--mount", "-v", metavar="SOURCE[:TARGET][:ro]")] = ()
     env: Env = ()
     google_credentials: Annotated[
         str | None,
