@@ -20,9 +20,8 @@ DATES = {
 def main() -> None:
     store, blocks = Store(), []
     for python, as_of in DATES.items():
-        platform = Platform(f"{python}.0", as_of)
-        versions = resolvers.uv(Catalogue(store, platform))(REQUIREMENTS, (), {}).versions
-        catalogue = Catalogue(store, platform)
+        catalogue = Catalogue(store, Platform(f"{python}.0", as_of))
+        versions = resolvers.uv(catalogue, REQUIREMENTS, (), {}).versions
         pins = (
             msgspec.json.encode(catalogue.pin(name, versions[name])).decode() for name in sorted(versions)
         )

@@ -21,8 +21,10 @@ from tpuenv._internal.build.stage import build
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.layers import plan
+from tpuenv._internal.lock import lockfile
 from tpuenv._internal.lock import stage as locking
-from tpuenv._internal.lock.stage import Lock
+from tpuenv._internal.lock.lockfile import Lock
+from tpuenv._internal.lock.start import Options
 from tpuenv._internal.model.manifest import Pin
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.network.downloads import Store
@@ -51,13 +53,13 @@ class Bench:
         target = project.target(TARGET)
         for area in ("blobs", "layers", "bytecode", "trees"):
             shutil.rmtree(self.work / "cache" / area, ignore_errors=True)
-        locking.write(project, target, self.before)
+        lockfile.write(project, target, self.before)
         with services.registry() as host:
             name = f"{host}/ours:bench"
             return series(
                 name,
                 lambda: timed([*TPUENV, "build", IMAGE, "--push", name], cwd=self.work),
-                lambda: locking.write(project, target, self.after),
+                lambda: lockfile.write(project, target, self.after),
             )
 
     def peer(self, peer: Peer, docker: str, files_url: str) -> tuple[Figures, str]:
@@ -89,10 +91,10 @@ def prepare(work: Path) -> Bench:
     """Both locks, and every download: in our cache, and in a folder for the peers."""
     project, shared = Project(work), Store()
     target = project.target(TARGET)
-    before = locking.read(project, target)
+    before = lockfile.read(project, target)
     assert before
     older = f"{SMALL_PIN}<{before.manifest.versions[SMALL_PIN]}"
-    after = locking.make(project, target, shared, locking.Options(hold=(older,)))
+    after = locking.make(project, target, shared, Options(hold=(older,)))
     before, after = (replace(lock, manifest=plan.without_runtimes(lock.manifest)) for lock in (before, after))
     bench, private = Bench(work, before, after), Cache(work / "cache")
     pins = {pin.filename: pin for pin in bench.pins()}

@@ -20,7 +20,7 @@ from tpuenv._internal.build.stage import build
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.engines.driver import Docker, podman_limits
 from tpuenv._internal.layers import plan
-from tpuenv._internal.lock import stage as locking
+from tpuenv._internal.lock import lockfile
 from tpuenv._internal.model.manifest import Compression, Manifest
 from tpuenv._internal.model.project import MANIFEST, Project
 from tpuenv._internal.network.downloads import Store
@@ -85,7 +85,7 @@ def _in_podman(image: str) -> tuple[float, float]:
 
 def main() -> None:
     project, store, docker = Project(), Store(), peers.buildkit_client()
-    lock = locking.read(project, project.target(TARGET))
+    lock = lockfile.read(project, project.target(TARGET))
     assert lock
     manifest, _ = plan.variant(lock.manifest, no_tpu=True)
     runs: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)

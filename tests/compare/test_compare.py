@@ -8,7 +8,7 @@ from fixtures.world import locked, read_lock, tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._internal.compare import search
+from tpuenv._internal.compare import trials
 from tpuenv._internal.install import stage as install
 
 
@@ -42,7 +42,7 @@ def lists(mirror):
 )
 def test_the_search_finds_exactly_the_guilty_in_few_trials(case):
     count, guilty, tried = *case, []
-    found = search.culprits(
+    found = trials.culprits(
         list(range(count)), lambda applied: tried.append(applied) or guilty <= set(applied)
     )
     assert set(found) == guilty and len(tried) <= len(guilty) * (math.ceil(math.log2(count)) + 1)
@@ -126,7 +126,7 @@ def test_an_upgrade_holds_back_what_breaks_and_says_why(mirror, engine, monkeypa
     assert scipy["newest"] == "1.13.1" and "scipy.linalg.tril" in scipy["why"]
 
 
-def test_an_upgrade_that_nothing_mends_writes_nothing(mirror, engine, monkeypatch):
+def test_an_upgrade_that_nothing_fixes_writes_nothing(mirror, engine, monkeypatch):
     before = locked("six", as_of="2024-03-19")
     engine.checks = [check("failed")]
     assert (

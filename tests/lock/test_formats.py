@@ -7,7 +7,7 @@ from packaging.version import Version
 from tpuenv._internal.lock import layers, requirements_txt
 from tpuenv._internal.model.manifest import Wheel
 from tpuenv._internal.network.settings import PYPI_FILES
-from tpuenv._internal.resolver import resolution
+from tpuenv._internal.resolver import resolvers
 
 NAMES = st.from_regex(r"[a-z][a-z0-9]{0,6}(-[a-z0-9]{1,4})?", fullmatch=True)
 VERSIONS = st.from_regex(r"[1-9]\.[0-9](rc1|\.post1|\.dev2|\+cpu)?", fullmatch=True)
@@ -21,7 +21,7 @@ def pin(name, version="1.0", size=1):
 def test_written_requirements_read_back_whatever_the_line_ends(pins):
     hashes, via = dict.fromkeys(pins, ("0" * 64, "1" * 64)), dict.fromkeys(pins, tuple(pins))
     text = requirements_txt.body([pin(*item) for item in pins.items()], hashes, via)
-    assert resolution.parse(text).versions == {name: Version(version) for name, version in pins.items()}
+    assert resolvers.parse(text).versions == {name: Version(version) for name, version in pins.items()}
     assert requirements_txt.digest("# title\r\n" + text.replace("\n", "\r\n")) == requirements_txt.digest(
         text
     )
@@ -50,4 +50,4 @@ def test_generations_of_children_stay_below_overlays_limit():
         grown = layers.assign([*(pin(w.name, size=w.size) for w in wheels), *added], f"c{child}", wheels)
         assert set(wheels) < set(grown)
         wheels = grown
-    assert len({wheel.layer for wheel in wheels}) <= layers.MOST
+    assert len({wheel.layer for wheel in wheels}) <= layers.MAX_LAYERS

@@ -206,7 +206,7 @@ def test_a_mirror_adds_nothing_to_a_lock(private, mirror):
 
 
 def test_a_makers_index_adds_to_the_main_one_and_may_fail(private, monkeypatch):
-    monkeypatch.setattr(extra_indexes, "_MAKERS", re.compile(private.url))
+    monkeypatch.setattr(extra_indexes, "_VENDORS", re.compile(private.url))
     packages.publish(private.root, own_wheel("six", "2.0+cpu"))
     private.faults["/simple/pip/"] = [403] * 9
     lock = locked("inner", "six", more=private.key)

@@ -11,6 +11,7 @@ from fixtures.server import serve
 from fixtures.world import locked, read_lock, tpuenv, write_target
 from msgspec.structs import replace
 
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.context import project_files, secrets
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
@@ -28,7 +29,7 @@ KEY = f"{HEADER.format('PRIVATE KEY')}\n{BODY}\n"
 def refusal(**settings):
     target = Target("t", Path("images/t.toml"), "3.12", "v4-8", **settings)
     try:
-        secrets.check_target(target, project_files.pins(target, Path()), Path())
+        secrets.check_target(target, project_files.pins(target, Path()), Path(), Cache())
     except InputError as error:
         return f"{error.message}\n{error.hint}"
     return ""

@@ -7,7 +7,7 @@ from tpuenv._internal.build import stage as building
 from tpuenv._internal.install import bundle
 from tpuenv._internal.install import stage as install
 from tpuenv._internal.layers import plan, variants
-from tpuenv._internal.lock import pylock, stage
+from tpuenv._internal.lock import lockfile, pylock
 from tpuenv._internal.model import written
 from tpuenv._internal.model.manifest import Manifest
 from tpuenv._internal.model.project import Project
@@ -66,7 +66,7 @@ def export(options: ExportOptions, call: Call) -> ExportResult:
 
 
 def _pylock(project: Project, lock: Manifest, store: Store, no_tpu: bool) -> bytes:
-    with_requirements = stage.read(project, project.target(lock.target))
+    with_requirements = lockfile.read(project, project.target(lock.target))
     assert with_requirements
     return checksums.filled(f"# {checksums.BLANK}\n{pylock.text(with_requirements, store, no_tpu)}".encode())
 

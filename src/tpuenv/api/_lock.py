@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from packaging.utils import canonicalize_name
 
-from tpuenv._internal.compare.held import Held
+from tpuenv._internal.compare.sides import Held
 from tpuenv._internal.context.project_files import LeftOut, report_left_out
 from tpuenv._internal.lock import freshness, requirements_from
 from tpuenv._internal.model.manifest import Runtime
@@ -21,7 +21,7 @@ from tpuenv.api._function import takes
 from tpuenv.errors import FaultError, InputError, UnreachableError
 
 if TYPE_CHECKING:
-    from tpuenv._internal.lock.stage import Options
+    from tpuenv._internal.lock.start import Options
     from tpuenv._internal.network.downloads import Store
 
 __all__ = ["Held", "LeftOut", "LockResult", "Move", "Runtime", "TargetLock", "lock"]
@@ -85,18 +85,18 @@ def lock(options: LockOptions, call: Call) -> LockResult:
         return _check(call.project, chosen)
 
     # The resolvers take long to import, and a check doesn't need them.
-    from tpuenv._internal.lock import saving, stage
+    from tpuenv._internal.lock import lockfile, start
 
     for target in chosen:
-        saving.claim(call.project.own_lock_folder(target), options.overwrite)
-    resolving = stage.Options(
+        lockfile.claim(call.project.own_lock_folder(target), options.overwrite)
+    resolving = start.Options(
         as_of, options.upgrade, upgrading, options.resolver, options.force, overwrite=options.overwrite
     )
     store = call.store(find_links=options.find_links)
     locks, unfetched = [], []
     with store.cache.in_use():
         if options.upgrade_os:
-            stage.upgrade_os(call.project, store, options.overwrite)
+            lockfile.upgrade_os(call.project, store, options.overwrite)
         for target in chosen:
             one, failures = _update(call.project, target, store, options, resolving, moves_pins)
             locks.append(one)
@@ -142,7 +142,7 @@ def _update(
     if options.certify:
         from tpuenv._internal.compare import upgrade
 
-        made, held = upgrade.upgrade(project, target, store, resolving, upgrade.certifier(project, store))
+        made, held = upgrade.upgrade(project, target, store, resolving)
     elif options.fetch_runtimes and not moves_pins:
         made = update.current_or_new(project, target, store, resolving)
     else:

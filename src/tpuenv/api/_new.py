@@ -120,7 +120,7 @@ def new(options: NewOptions, call: Call) -> NewResult:
         path=adoption.path,
         parent=extended.name,
         notes=list(dict.fromkeys(map(redact, declared.notes))),
-        changed=adoption.mended,
+        changed=adoption.changed,
         versions=versions,
         stack_changes=moved,
         python=adoption.settings.python or declared.python or extended.python,

@@ -9,7 +9,7 @@ from tpuenv._internal.engines.driver import Driver
 from tpuenv._internal.engines.sandbox import Sandbox
 from tpuenv._internal.lock import freshness
 from tpuenv._internal.model import accelerators
-from tpuenv._internal.model.project import Project
+from tpuenv._internal.model.manifest import Manifest
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.publish import signing, verify
 from tpuenv._internal.run import choice, stage
@@ -69,9 +69,7 @@ def run(request: Request, call: Call) -> RunResult:
             chosen = choice.published(verify.published(request.target, signer))
             runner = local_engine()
         else:
-            if not (request.locked or request.dry_run):
-                _renew_lock(call.project, request.target, store)
-            lock, no_tpu = call.lock(request.target, request.no_tpu, store)
+            lock, no_tpu = _current_lock(call, request, store)
             if not request.dry_run:
                 require_linux("Building an image")
             runner = local_engine()
@@ -94,11 +92,16 @@ def run(request: Request, call: Call) -> RunResult:
     )
 
 
-def _renew_lock(project: Project, name: str, store: Store) -> None:
-    target = project.target_of_image(name)
-    if freshness.lacks_content(project, target):
-        # The resolvers take long to import, and a current lock doesn't need them.
-        from tpuenv._internal.lock import update
+def _current_lock(call: Call, request: Request, store: Store) -> tuple[Manifest, bool]:
+    """Reads the target's lock, and renews it first if it is stale and the user allows that."""
+    try:
+        return call.lock(request.target, request.no_tpu, store)
+    except freshness.StaleLock:
+        if request.locked or request.dry_run:
+            raise
+    # The resolvers take long to import, and a current lock doesn't need them.
+    from tpuenv._internal.lock import update
 
-        with store.cache.in_use():
-            update.renew(project, target, store)
+    with store.cache.in_use():
+        update.renew(call.project, call.project.target_of_image(request.target), store)
+    return call.lock(request.target, request.no_tpu, store)

@@ -2,22 +2,19 @@
 
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
-from packaging.metadata import parse_email
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tpuenv._internal.compat.families import TORCH, is_cuda
 from tpuenv._internal.compat.releases import LIBTPUS
-from tpuenv._internal.index.wheels import Platform
+from tpuenv._internal.index.wheels import requirements_of
 from tpuenv._internal.layers import plan, variants
 from tpuenv._internal.model.manifest import Manifest, Wheel
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.network.index import wheel_metadata
 from tpuenv._internal.prefix.drift import Drift
 from tpuenv._internal.sdist import from_source
 
@@ -37,7 +34,7 @@ class Mixer:
     def __init__(self, first: Pinned, second: Pinned, store: Store, no_tpu: bool = False) -> None:
         good, bad = first.lock, second.lock
         self.good_patches, self.bad_patches = first.patches, second.patches
-        # If one lacks its runtime, the other's would be a difference that no pin explains.
+        # If one side lacks its libtpu, both go without, or that would be a difference that no pin explains.
         for lock in (good, bad):
             no_tpu = variants.choose(lock, store, no_tpu).no_tpu
         self.good, self.bad = (plan.variant(lock, no_tpu)[0] for lock in (good, bad))
@@ -66,9 +63,8 @@ class Mixer:
         """Lists the changes from the good lock to the bad one. Each comes after those that it needs."""
         old, new = ({(self._of_wheel(x), x.content) for x in lock.wheels} for lock in (self.good, self.bad))
         found = {group for group, _ in old ^ new}
-        before, after = (
-            {(x.name, x.version, x.text) for x in side} for side in (self.good_patches, self.bad_patches)
-        )
+        before = {(one.name, one.version, one.text) for one in self.good_patches}
+        after = {(one.name, one.version, one.text) for one in self.bad_patches}
         found |= {self.group(name) for name, _, _ in before ^ after}
         if [pin.sha256 for pin in self.good.conda] != [pin.sha256 for pin in self.bad.conda]:
             found.add(self.group("python"))
@@ -84,12 +80,10 @@ class Mixer:
         for lock in (self.good, self.bad):
             wheels += [wheel for wheel in lock.wheels if side(self._of_wheel(wheel)) is lock]
             for runtime in lock.runtimes:
-                group = "jax" if runtime.framework == "jax" else "torch"
-                if side(group) is lock:
+                if side("jax" if runtime.framework == "jax" else "torch") is lock:
                     runtimes.append(runtime)
-        mixed = replace(
-            self.bad, conda=side(self.group("python")).conda, wheels=tuple(wheels), runtimes=tuple(runtimes)
-        )
+        conda = side(self.group("python")).conda
+        mixed = replace(self.bad, conda=conda, wheels=tuple(wheels), runtimes=tuple(runtimes))
         named = {*self.good.named, *self.bad.named} & mixed.versions.keys()
         checks = set(self.good.checks) & set(self.bad.checks)
         return replace(mixed, named=tuple(sorted(named)), checks=tuple(sorted(checks)))
@@ -123,10 +117,5 @@ class Mixer:
     def _requirements(self, wheel: Wheel) -> list[Requirement]:
         if wheel.sha256 not in self._needs:
             with zipfile.ZipFile(self._store.cache.path("files", wheel.sha256)) as archive:
-                lines = parse_email(wheel_metadata(archive))[0].get("requires_dist", [])
-            found = []
-            for line in lines:
-                with suppress(InvalidRequirement):
-                    found.append(Requirement(line))
-            self._needs[wheel.sha256] = Platform(self.bad.interpreter.version, self.bad.as_of).applying(found)
+                self._needs[wheel.sha256] = requirements_of(archive, self.bad)
         return self._needs[wheel.sha256]

@@ -14,13 +14,14 @@ from tpuenv._internal.compat.releases import LIBTPUS, STACK
 from tpuenv._internal.index.wheels import pinned
 from tpuenv._internal.lock import project_packages, requirements_from, runtimes
 from tpuenv._internal.lock import stage as locking
-from tpuenv._internal.lock.stage import Options
+from tpuenv._internal.lock.start import Options, Start
 from tpuenv._internal.model import target as targets
 from tpuenv._internal.model.manifest import CODE_LAYER, Manifest, Runtime, Wheel
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import WORKERS, Store
 from tpuenv._internal.requirements import listing
+from tpuenv._internal.resolver import resolvers
 from tpuenv._internal.resolver.sources import Sources
 from tpuenv._internal.resolver.steering import ALWAYS
 from tpuenv._internal.utils import parallel, ui
@@ -44,12 +45,12 @@ def both_sides(
     for text in named:
         if day := _date(text):
             dated = _dated_target(project, target, requirements, python)
-            both.append(sides.of_lock(on_date(project, dated, day, store)))
+            both.append(sides.of_lock(_on_date(project, dated, day, store)))
         else:
             both.append(sides.load(text, project))
         if both[-1].inexact and not both[-1].drifts:
             ui.warn(f"left out, since {text} gives no version of them: {listing.some(both[-1].inexact)}")
-    own_pythons = [_minor(side.versions["python"]) for side in both if "python" in side.versions]
+    own_pythons = [".".join(x.versions["python"].split(".")[:2]) for x in both if "python" in x.versions]
     if not python:
         python = own_pythons[0] if own_pythons else DEFAULT_PYTHON
     if set(own_pythons) != {python}:
@@ -62,12 +63,12 @@ def both_sides(
             continue
         if side.inexact and side.drifts:
             ui.warn(f"left out, since {text} has another Python: {listing.some(side.inexact)}")
-        found.append(Pinned(of_list(project, side.versions, python, accelerator, store)))
+        found.append(Pinned(_of_list(project, side.versions, python, accelerator, store)))
     return found
 
 
 def _with_own_packages(project: Project, lock: Manifest, store: Store) -> Manifest:
-    """A prefix's lock names the project's wheels of that day, and a trial needs them as they are now."""
+    """Rebuilds the project's own packages, since a prefix's lock has their wheels as they were then."""
     if not lock.packages:
         return lock
     files = tuple(pin for pin in lock.files if pin.layer != CODE_LAYER)
@@ -85,7 +86,7 @@ def _as_installed(project: Project, lock: Manifest, side: sides.Side, store: Sto
     if not side.drifts:
         return Pinned(lock)
     wheels = {pin.name: pin for pin in lock.wheels if not pin.member}
-    _, sources = _sources(project, lock.python, lock.accelerator, store)
+    sources = _sources(project, lock.python, lock.accelerator, store)
     patches = []
     for drift in side.drifts:
         old = wheels.pop(drift.name, None)
@@ -102,21 +103,16 @@ def _as_installed(project: Project, lock: Manifest, side: sides.Side, store: Sto
     return Pinned(msgspec.structs.replace(lock, wheels=pins), patches)
 
 
-def _sources(project: Project, python: str, accelerator: str, store: Store) -> tuple[Manifest, Sources]:
+def _sources(project: Project, python: str, accelerator: str, store: Store) -> Sources:
     blank = Target("listed", project.folder / "images/-", python, accelerator)
-    start = locking.begin(project, blank, store, Options(datetime.date.today(), upgrade=True))
-    return start.base, start.sources
+    return Start(project, blank, store, Options(datetime.date.today(), upgrade=True)).sources
 
 
 def _pin(sources: Sources, name: str, version: object) -> Wheel | None:
     try:
-        return sources.pin(name, Version(str(version)), frozenset())
+        return sources.pin(name, Version(str(version)))
     except (FaultError, InvalidVersion):
         return None
-
-
-def _minor(version: str) -> str:
-    return ".".join(version.split(".")[:2])
 
 
 def _date(text: str) -> datetime.date | None:
@@ -135,9 +131,8 @@ def _dated_target(
     if not (name or requirements):
         own = project.own_names()
         if len(own) != 1:
-            raise InputError(
-                "A date needs requirements to resolve.", "Add --target NAME, or --with REQUIREMENT."
-            )
+            hint = "Add --target NAME, or --with REQUIREMENT."
+            raise InputError("A date needs requirements to resolve.", hint)
         name = own[0]
     parent = project.target(name) if name else None
     settings = targets.TargetFile(
@@ -148,24 +143,21 @@ def _dated_target(
     return targets.merge(project.folder / "images/dated.toml", settings, parent)
 
 
-def on_date(project: Project, target: Target, day: datetime.date, store: Store) -> Manifest:
+def _on_date(project: Project, target: Target, day: datetime.date, store: Store) -> Manifest:
     """Locks what an installer would have chosen that day. No earlier pin is kept, and no rule holds one."""
     alone = replace(requirements_from.followed(project, target), parent=None)
-    return locking.make(
-        project, alone, store, Options(day, upgrade=True, force=True, only_matched_sets=True)
-    ).manifest
+    options = Options(day, upgrade=True, force=True, only_matched_sets=True)
+    return locking.make(project, alone, store, options).manifest
 
 
-def of_list(
+def _of_list(
     project: Project, versions: Mapping[str, str], python: str, accelerator: str, store: Store
 ) -> Manifest:
     """Locks exactly these versions, whether or not they agree, and what the smoke suite needs."""
-    base, sources = _sources(project, python, accelerator, store)
-    catalogue = sources.catalogue
-    wanted = {
-        name: Version(Version(version).public) for name, version in versions.items() if name != "python"
-    }
-    wanted = sources.resolver(ALWAYS, (), wanted).versions | wanted
+    sources = _sources(project, python, accelerator, store)
+    base, catalogue = sources.base, sources.catalogue
+    wanted = {name: Version(Version(text).public) for name, text in versions.items() if name != "python"}
+    wanted = resolvers.uv(catalogue, ALWAYS, (), wanted).versions | wanted
     found = parallel.each(lambda name: _pin(sources, name, wanted[name]), sorted(wanted), WORKERS)
     wheels = {wheel.name: wheel for wheel in found if wheel}
     if absent := sorted(wanted.keys() - wheels.keys()):
@@ -174,8 +166,6 @@ def of_list(
     present = {name: wanted[name] for name in wheels}
     libtpus: tuple[Runtime, ...] = ()
     if present.keys() & set(LIBTPUS):
-        libtpus, _ = runtimes.choose(
-            present, list(wheels.values()), shared=True, catalogue=catalogue, earlier=()
-        )
+        libtpus, _ = runtimes.choose(present, [*wheels.values()], catalogue, earlier=(), shared=True)
     named = tuple(name for name in (*STACK, "flax", "optax") if name in wheels and name not in LIBTPUS)
     return msgspec.structs.replace(base, wheels=pinned(wheels.values()), runtimes=libtpus, named=named)

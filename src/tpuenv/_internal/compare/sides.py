@@ -1,4 +1,4 @@
-"""One side of a comparison: a target, a lock, an installed environment, or a list of packages."""
+"""Reading the sides of a comparison, and listing how they differ. A side is a lock, a prefix or a list."""
 
 import os
 from collections.abc import Sequence
@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from tpuenv._internal.compat.releases import STACK
-from tpuenv._internal.logs import pasted
 from tpuenv._internal.model import manifest
 from tpuenv._internal.model.manifest import Manifest
 from tpuenv._internal.model.project import MANIFEST, Project
 from tpuenv._internal.prefix.place import LOCK
-from tpuenv._internal.requirements import listing
 from tpuenv._internal.utils import files, ui
 from tpuenv.errors import InputError
 
@@ -29,7 +27,7 @@ _FIRST = ("python", *STACK, _XLA_RUNTIME)
 @dataclass(frozen=True)
 class Side:
     versions: dict[str, str]
-    """With Python's, where it is known."""
+    """Each package's version, and Python's where that is known."""
     lock: Manifest | None = None
     inexact: dict[str, str] = field(default_factory=dict)
     """The packages for which a list gives an address or a range, with that text."""
@@ -42,6 +40,15 @@ class Change(msgspec.Struct, frozen=True):
     before: str | None = msgspec.field(name="from")
     after: str | None = msgspec.field(name="to")
     stack: bool = False
+
+
+class Held(msgspec.Struct, frozen=True):
+    """A package that an upgrade keeps below its newest release, and why."""
+
+    name: str
+    version: str | None
+    newest: str | None
+    why: str
 
 
 def of_lock(lock: Manifest) -> Side:
@@ -81,6 +88,10 @@ def load(text: str, project: Project) -> Side:
 
 def _of_file(path: Path) -> Side:
     """Reads a manifest or a list. The file is opened once, since it may be a pipe."""
+    # The readers take long to import, and `lock --check` needs only this module's types.
+    from tpuenv._internal.logs import pasted
+    from tpuenv._internal.requirements import listing
+
     parts = pasted.of_file(str(path))
     first = next(parts, "")
     if isinstance(first, str) and all(key in first for key in ('"requirements_digest"', '"as_of"')):
@@ -96,14 +107,12 @@ def _of_file(path: Path) -> Side:
 def _detailed(lock: Manifest) -> dict[str, str]:
     """Gives what only a lock knows: system packages, commits and each framework's runtime."""
     found = {f"{pin.name} (Debian)": pin.version for pin in lock.debs}
-    found |= {
-        f"{pin.name} (conda-forge)": pin.version
-        for pin in lock.conda
-        if not pin.provides and pin.name != "python"
-    }
-    found |= {
-        x.name: f"{x.version} at {x.source.commit[:12]}" for x in lock.wheels if x.source and x.source.commit
-    }
+    for pin in lock.conda:
+        if not pin.provides and pin.name != "python":
+            found[f"{pin.name} (conda-forge)"] = pin.version
+    for wheel in lock.wheels:
+        if wheel.source and wheel.source.commit:
+            found[wheel.name] = f"{wheel.version} at {wheel.source.commit[:12]}"
     for runtime in lock.runtimes:
         found[_XLA_RUNTIME if runtime.framework == "torch_xla" else runtime.name] = runtime.version
     return found

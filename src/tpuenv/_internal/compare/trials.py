@@ -1,12 +1,13 @@
-"""Trying mixed environments, and remembering each result until the search is over."""
+"""The search for the changes that break an environment. Each trial's result is kept until it ends."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tpuenv._internal.certify.stage import certify_installed
-from tpuenv._internal.compare import search, sides
+from tpuenv._internal.compare import sides
 from tpuenv._internal.compare.mixer import Mixer
 from tpuenv._internal.compare.sides import Change
 from tpuenv._internal.engines.base import ON_CPU
@@ -76,18 +77,17 @@ class Bisection:
         if not self._failure(mixer.changes):
             self._journal.unlink()
             raise FaultError("The bad side passes.", "Give a command that shows the fault, after --.")
-        found = search.culprits(mixer.changes, lambda applied: bool(self._failure(applied)))
+        found = culprits(mixer.changes, lambda applied: bool(self._failure(applied)))
         failure, applied = self._failure(found), mixer.closure(found)
         self._journal.unlink()
         versions = self._versions(applied)
         moved = sides.changes(sides.Side(self._versions(())), sides.Side(versions))
         guilty = [change for change in moved if mixer.group(change.name) in found]
-        # The same version in other bytes, such as another commit, is no change of version.
+        # A culprit may differ only in its bytes, such as by another commit, and so not be listed yet.
         unlisted = set(found) - {mixer.group(change.name) for change in guilty}
         guilty += [Change(name, versions.get(name), versions.get(name)) for name in sorted(unlisted)]
-        return Verdict(
-            guilty, [change for change in moved if change not in guilty], failure, len(self._failures)
-        )
+        needed = [change for change in moved if change not in guilty]
+        return Verdict(guilty, needed, failure, len(self._failures))
 
     def _versions(self, applied: Collection[str]) -> dict[str, str]:
         found = sides.of_lock(self._mixer.mix(applied)).versions
@@ -102,14 +102,13 @@ class Bisection:
             self._failures[key] = self._try(applied)
             self._store.cache.write_record("trials", self._key, self._failures)
             what = ", ".join(sorted(applied)) if 0 < len(applied) < 6 else ui.count(len(applied), "change")
-            ui.say(
-                f"Trial {len(self._failures)}, with {what}: {'fails' if self._failures[key] else 'passes'}"
-            )
+            result = "fails" if self._failures[key] else "passes"
+            ui.say(f"Trial {len(self._failures)}, with {what}: {result}")
         return self._failures[key]
 
     def _try(self, applied: frozenset[str]) -> str:
         if self._certify:
-            return _broken_checks(self._certify(self._mixer.mix(applied)))
+            return broken_checks(self._certify(self._mixer.mix(applied)))
         with self._store.cache.scratch() as scratch:
             name = install.lay_down(self._mixer.mix(applied), scratch / "env", self._store)
             if patches := self._mixer.patches(applied):
@@ -122,7 +121,7 @@ class Bisection:
     def _try_prefix(self, prefix: Path) -> str:
         tpu = machine.detect()
         if not self._command:
-            return _broken_checks(certify_installed(prefix, tpu=tpu, deadline=self._timeout, quiet=True))
+            return broken_checks(certify_installed(prefix, tpu=tpu, deadline=self._timeout, quiet=True))
         seconds = self._timeout or DEFAULT_TIMEOUT
         isolation = process.without_network() if self._store.settings.index_only else []
         env = suite.environment(prefix, {} if tpu else ON_CPU)
@@ -137,5 +136,23 @@ class Bisection:
         return ui.plain(f"{process.tail(output.encode(), 8)}\n{ending}".strip())
 
 
-def _broken_checks(found: Certificate) -> str:
+def broken_checks(found: Certificate) -> str:
     return "\n".join(f"{check.name}: {check.message}" for check in found.predicate.checks if check.broke)
+
+
+def culprits(changes: Sequence[str], fails: Callable[[Sequence[str]], bool]) -> list[str]:
+    """Finds changes that fail together, of which none can be left out.
+
+    All `changes` together must fail, and applying none must pass. The shortest run from the start that
+    fails ends in a culprit. With that one applied, the search goes on before it, so each culprit costs
+    about log2(n) trials.
+    """
+    found: list[str] = []
+    rest = list(changes)
+    while rest and not (found and fails(found)):
+        # The whole of `rest` is known to fail, so the search leaves its last position untried.
+        ends = range(len(rest) - 1)
+        last = bisect_left(ends, True, key=lambda end: fails([*found, *rest[: end + 1]]))
+        found.append(rest[last])
+        del rest[last:]
+    return found

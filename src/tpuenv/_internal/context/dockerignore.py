@@ -34,7 +34,7 @@ class _Line:
     is_exception: bool
     current: re.Pattern[str]
     old: re.Pattern[str]
-    """As Docker 20 reads it."""
+    """The pattern as Docker 20 reads it."""
 
 
 def _cleaned(path: str) -> str:
@@ -42,7 +42,7 @@ def _cleaned(path: str) -> str:
 
 
 def _expression(text: str, escaped: str) -> re.Pattern[str]:
-    """Docker passes the rest on to its regular expressions, so `\\d` is a digit and `[!a]` no negation."""
+    """Translates a pattern as Docker does, where `\\d` is a digit and `[!a]` is no negation."""
     pieces, source = _PIECE.findall(text), "^"
     for number, piece in enumerate(pieces, 1):
         if piece.startswith("**"):
@@ -79,7 +79,7 @@ def _parsed(name: str, line: str) -> _Line:
     except (re.error, RecursionError):
         raise InputError(
             f"{name} has the line {line.strip()[:200]!r}, which Docker can't read either.",
-            "Mend it. Folders are separated by /, and a backslash escapes the character after it.",
+            "Fix it. Folders are separated by /, and a backslash escapes the character after it.",
         ) from None
     try:
         return _Line(text, is_exception, current, _expression(text, ""))
@@ -98,7 +98,7 @@ def _may_match_below(pattern: str, folder: Path) -> bool:
 
 
 class Dockerignore:
-    """In its methods, the first `start` folders of a path count as let in."""
+    """One file's rules. `start` is how many of a path's leading folders are taken without a check."""
 
     def __init__(self, name: str, lines: Iterable[str]) -> None:
         self._lines = [_parsed(name, line) for line in lines]
@@ -107,7 +107,7 @@ class Dockerignore:
         self._closed: dict[tuple[Path, int], bool] = {}
 
     def leaves_out(self, path: Path, is_folder: bool, named: Path) -> bool:
-        """`named` is the folder that the target names. That is taken if it is ignored as a whole."""
+        """`named` is the folder that the target names, which is taken even if it is ignored as a whole."""
         if not self._lines:
             return False
         is_whole = self._is_closed(named, 0) and not any(_may_match_below(x, named) for x in self._exceptions)
@@ -117,7 +117,7 @@ class Dockerignore:
         return self._is_closed(path.parent, start) or self._is_matched(path, start)
 
     def _is_closed(self, folder: Path, start: int) -> bool:
-        """The classic builder looks into an ignored folder only for an exception that spells out its path."""
+        """Says whether the classic builder skips a folder: it is ignored, and no exception spells it out."""
         if len(folder.parts) <= start:
             return False
         if (folder, start) not in self._closed:
@@ -150,7 +150,7 @@ class Dockerignore:
         return False
 
     def _deciding(self, path: Path, start: int) -> list[int]:
-        """Numbers the lines that change the later releases' answer for an entry, or did for its folder."""
+        """Gives the numbers of the lines that flip current Docker's answer for an entry or its folder."""
         if len(path.parts) <= start:
             return []
         if (path, start) not in self._decided:

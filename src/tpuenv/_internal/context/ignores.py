@@ -12,7 +12,7 @@ from tpuenv._internal.utils import files
 
 MAX_CHARACTERS = 1 << 20
 # pathspec lets a pattern match all that lies below a folder too. With a mark at the end of both the path
-# and the pattern, it matches only the entry itself, and we say what follows for those below.
+# and the pattern, it matches only the entry itself, and our walk decides for those below.
 _FOLDER, _FILE, _EITHER = "\0d", "\0f", "\0?"
 # BuildKit reads the second in place of the first.
 _OF_DOCKER = (".dockerignore", "Dockerfile.dockerignore")
@@ -61,9 +61,8 @@ class Ignores:
         """
         if self._by_git(self._root / path, is_folder):
             return ".gitignore"
-        return next(
-            (name for name, one in self._docker.items() if one.leaves_out(path, is_folder, named)), ""
-        )
+        matching = (name for name, rules in self._docker.items() if rules.leaves_out(path, is_folder, named))
+        return next(matching, "")
 
     def _by_git(self, path: Path, is_folder: bool) -> bool:
         """The last matching line of the nearest `.gitignore` that has one decides."""

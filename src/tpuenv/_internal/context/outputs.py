@@ -1,4 +1,4 @@
-"""Knowing what tpuenv itself wrote into a project. Pinning it would make the lock stale after each use."""
+"""Recognising what tpuenv itself wrote into a project. Pinning it would make the lock stale at each use."""
 
 import re
 from pathlib import Path
@@ -24,7 +24,7 @@ def _head(path: Path) -> bytes:
 
 
 def is_own_folder(folder: Path, target: Target, root: Path) -> bool:
-    """Knows the locks, the cache, the certificates, an OCI layout, a prefix, a bundle and the badges."""
+    """Recognises the locks, the cache, the certificates, an OCI layout, a prefix, a bundle and the badges."""
     locks = root / "lockfiles"
     if folder in (locks, locks / target.name, places.cache().resolve(), places.home().resolve()):
         return True
@@ -38,7 +38,7 @@ def is_own_folder(folder: Path, target: Target, root: Path) -> bool:
 
 
 def is_own_file(path: Path, root: Path) -> bool:
-    """Knows a target, a certificate, a `pylock.toml`, an SBOM and the status page."""
+    """Recognises a target, a certificate, a `pylock.toml`, an SBOM and the status page."""
     if path.parent == root / "images" and path.suffix.lower() == ".toml":
         return True
     return path.suffix in (".json", ".toml", ".html") and bool(_MARKS.search(_head(path)))

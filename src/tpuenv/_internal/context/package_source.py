@@ -3,14 +3,13 @@
 import os
 from collections import deque
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from tpuenv._internal.cache import directory
 from tpuenv._internal.context import outputs
 from tpuenv._internal.context.ignores import Ignores
-from tpuenv._internal.context.project_files import MAX_BYTES, MAX_DEPTH
+from tpuenv._internal.context.project_files import MAX_BYTES, MAX_DEPTH, as_text
 from tpuenv._internal.model.manifest import OwnPackage
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.sdist import history
@@ -26,17 +25,20 @@ MAX_INSIDE = 2000
 _NEVER_WANTED = (".git", "__pycache__")
 
 
-@dataclass
 class Survey:
-    """Paths are from `root`, which has no link in it."""
+    """The project's files, sorted by whether a build gets them. Paths are from `root`, which has no link."""
 
-    root: Path
-    given: dict[str, str] = field(default_factory=dict)
-    """Each file, with a text that changes when the file does."""
-    large: dict[str, str] = field(default_factory=dict)
-    hidden: dict[str, str] = field(default_factory=dict)
-    """The files that no build is given, each with the reason."""
-    hidden_folders: set[str] = field(default_factory=set)
+    def __init__(self, target: Target, root: Path) -> None:
+        self.target, self.root = target, Path(os.path.realpath(root))
+        self.given: dict[str, str] = {}
+        """Each file, with a text that changes when the file does."""
+        self.large: dict[str, str] = {}
+        self.hidden: dict[str, str] = {}
+        """The files that no build is given, each with the reason."""
+        self.hidden_folders: set[str] = set()
+        self._packages = {Path(package.folder) for package in target.packages if package.code}
+        self._ignores, self._size = Ignores(self.root), 0
+        self._walk(Path(), Path())
 
     def copy(self, package: OwnPackage, large: Collection[str] = ()) -> Copy:
         """Gives what the package's build sees, with those of the `large` files that it wants."""
@@ -45,6 +47,89 @@ class Survey:
             raise _too_much()
         return Copy(self.root, given, history.read(self.root / package.folder, self.root, given))
 
+    def _walk(self, folder: Path, named: Path, above_why: str = "") -> None:
+        """With `above_why`, the folder is ignored, and is entered only for a package that lies in it."""
+        if len(folder.parts) > MAX_DEPTH:
+            raise _too_much()
+        for entry in sorted(os.scandir(self.root / folder), key=lambda entry: entry.name):
+            path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
+            if path in self._packages:
+                # A package's folder goes in even if it is ignored.
+                self._walk(path, path)
+            elif path.name in _NEVER_WANTED:
+                continue
+            elif self._is_generated(path):
+                # Inside a Python package it may be meant as data, so its absence is reported.
+                if any((self.root / above / "__init__.py").exists() for above in path.parents[:-1]):
+                    self._hide(path, "looks like a cache, an environment or a result of tpuenv")
+            elif is_folder and any(package.is_relative_to(path) for package in self._packages):
+                self._walk(path, named, above_why or self._why_hidden(path, True, named))
+            elif why := above_why or self._why_hidden(path, is_folder, named):
+                self._hide(path, why)
+            elif is_folder:
+                self._walk(path, named)
+            else:
+                self._give(path)
+
+    def _is_generated(self, path: Path) -> bool:
+        """Recognises caches, environments, tpuenv's own files, and what an earlier build left behind."""
+        full, root = self.root / path, self.root
+        if path.suffix == ".egg-info":
+            return True
+        if not (os.access(full, os.R_OK) and os.path.isdir(full)):
+            return os.access(full, os.R_OK) and outputs.is_own_file(full, root)
+        if any(os.path.exists(full / mark) for mark in ("pyvenv.cfg", "conda-meta", directory.TAG)):
+            return True
+        is_build = path.name == "build" and path.parent in self._packages
+        is_leftover = is_build and (any(full.glob("bdist.*")) or any(full.glob("lib*/")))
+        return is_leftover or outputs.is_own_folder(full, self.target, root)
+
+    def _why_hidden(self, path: Path, is_folder: bool, named: Path) -> str:
+        full = self.root / path
+        if ignore_file := self._ignores.why(path, is_folder, named):
+            return f"is in {ignore_file}"
+        if not Path(os.path.realpath(full)).is_relative_to(self.root):
+            return "lies behind a link that leaves the project"
+        if as_text(path.name) != path.name:
+            return "has a name that is not UTF-8"
+        return "" if os.access(full, os.R_OK) or full.is_symlink() else "can't be read"
+
+    def _hide(self, path: Path, why: str) -> None:
+        if not os.path.isdir(self.root / path):
+            self.hidden[path.as_posix()] = why
+            return
+        self.hidden_folders.add(path.as_posix())
+        for inner, is_folder in islice(self._below(path), MAX_INSIDE):
+            if not is_folder:
+                self.hidden[inner.as_posix()] = why
+
+    def _below(self, top: Path) -> Iterator[tuple[Path, bool]]:
+        waiting = deque([top])
+        while waiting:
+            folder = waiting.popleft()
+            is_open = os.access(self.root / folder, os.R_OK | os.X_OK)
+            for name in sorted(os.listdir(self.root / folder)) if is_open else ():
+                is_folder = os.path.isdir(self.root / folder / name)
+                if name in _NEVER_WANTED or (is_folder and self._is_generated(folder / name)):
+                    continue
+                if is_folder:
+                    waiting.append(folder / name)
+                yield folder / name, is_folder
+
+    def _give(self, path: Path) -> None:
+        full, name = self.root / path, path.as_posix()
+        status = full.lstat()
+        if full.is_symlink():
+            # An absolute link would lead out of the copy, and into the user's own files.
+            self.given[name] = LINK + os.path.relpath(os.path.realpath(full), full.parent)
+        elif status.st_size > LARGE:
+            self.large[name] = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        elif full.is_file():
+            self.given[name] = files.file_hash(full) + (" x" if status.st_mode & 0o100 else "")
+            self._size += status.st_size
+        if len(self.given) > MAX_FILES or self._size > MAX_BYTES:
+            raise _too_much()
+
 
 def _too_much() -> InputError:
     return InputError(
@@ -52,107 +137,3 @@ def _too_much() -> InputError:
         "for the build of its package.",
         "Name its data in .gitignore or .dockerignore.",
     )
-
-
-@dataclass
-class _Walk:
-    found: Survey
-    target: Target
-    ignores: Ignores
-    packages: set[Path]
-    """Their folders go in even if they are ignored."""
-    size: int = 0
-
-    def folder(self, folder: Path, named: Path, above_why: str = "") -> None:
-        """With `above_why`, the folder is ignored, and is entered only for a package that lies in it."""
-        if len(folder.parts) > MAX_DEPTH:
-            raise _too_much()
-        for entry in sorted(os.scandir(self.found.root / folder), key=lambda entry: entry.name):
-            path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
-            if path in self.packages:
-                self.folder(path, path)
-            elif path.name in _NEVER_WANTED:
-                continue
-            elif self._is_of_a_tool(path):
-                # Among a package's files, such a thing may be meant as data.
-                if any((self.found.root / above / "__init__.py").exists() for above in path.parents[:-1]):
-                    self._hide(path, "looks like a cache, an environment or a result of tpuenv")
-            elif is_folder and any(package.is_relative_to(path) for package in self.packages):
-                self.folder(path, named, above_why or self._why_hidden(path, True, named))
-            elif why := above_why or self._why_hidden(path, is_folder, named):
-                self._hide(path, why)
-            elif is_folder:
-                self.folder(path, named)
-            else:
-                self._give(path)
-
-    def _is_of_a_tool(self, path: Path) -> bool:
-        """Knows caches, environments, tpuenv's own files, and what an earlier build left behind."""
-        full, root = self.found.root / path, self.found.root
-        if path.suffix == ".egg-info":
-            return True
-        if not (os.access(full, os.R_OK) and os.path.isdir(full)):
-            return os.access(full, os.R_OK) and outputs.is_own_file(full, root)
-        if any(os.path.exists(full / mark) for mark in ("pyvenv.cfg", "conda-meta", directory.TAG)):
-            return True
-        is_build = path.name == "build" and path.parent in self.packages
-        is_leftover = is_build and (any(full.glob("bdist.*")) or any(full.glob("lib*/")))
-        return is_leftover or outputs.is_own_folder(full, self.target, root)
-
-    def _why_hidden(self, path: Path, is_folder: bool, named: Path) -> str:
-        full = self.found.root / path
-        if ignore_file := self.ignores.why(path, is_folder, named):
-            return f"is in {ignore_file}"
-        if not Path(os.path.realpath(full)).is_relative_to(self.found.root):
-            return "lies behind a link that leaves the project"
-        if as_text(path.name) != path.name:
-            return "has a name that is not UTF-8"
-        return "" if os.access(full, os.R_OK) or full.is_symlink() else "can't be read"
-
-    def _hide(self, path: Path, why: str) -> None:
-        if not os.path.isdir(self.found.root / path):
-            self.found.hidden[path.as_posix()] = why
-            return
-        self.found.hidden_folders.add(path.as_posix())
-        for inner, is_folder in islice(self._below(path), MAX_INSIDE):
-            if not is_folder:
-                self.found.hidden[inner.as_posix()] = why
-
-    def _below(self, top: Path) -> Iterator[tuple[Path, bool]]:
-        waiting = deque([top])
-        while waiting:
-            folder = waiting.popleft()
-            is_open = os.access(self.found.root / folder, os.R_OK | os.X_OK)
-            for name in sorted(os.listdir(self.found.root / folder)) if is_open else ():
-                is_folder = os.path.isdir(self.found.root / folder / name)
-                if name in _NEVER_WANTED or (is_folder and self._is_of_a_tool(folder / name)):
-                    continue
-                if is_folder:
-                    waiting.append(folder / name)
-                yield folder / name, is_folder
-
-    def _give(self, path: Path) -> None:
-        full, name = self.found.root / path, path.as_posix()
-        status = full.lstat()
-        if full.is_symlink():
-            # An absolute link would lead out of the copy, and into the user's own files.
-            self.found.given[name] = LINK + os.path.relpath(os.path.realpath(full), full.parent)
-        elif status.st_size > LARGE:
-            self.found.large[name] = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        elif full.is_file():
-            self.found.given[name] = files.file_hash(full) + (" x" if status.st_mode & 0o100 else "")
-            self.size += status.st_size
-        if len(self.found.given) > MAX_FILES or self.size > MAX_BYTES:
-            raise _too_much()
-
-
-def as_text(name: str) -> str:
-    """Spells a name so that JSON can hold it."""
-    return os.fsencode(name).decode("utf-8", "backslashreplace")
-
-
-def survey(target: Target, root: Path) -> Survey:
-    found = Survey(Path(os.path.realpath(root)))
-    folders = {Path(package.folder) for package in target.packages if package.code}
-    _Walk(found, target, Ignores(found.root), folders).folder(Path(), Path())
-    return found

@@ -1,4 +1,9 @@
-"""The wheel of one of the project's own packages, built only when what it is made from has changed."""
+"""The wheel of one of the project's own packages, built only when what it is made from has changed.
+
+A build gets neither the project's ignored files nor, at first, its large ones. A trial build with a
+placeholder for each shows which of them the backend wants: it then gets the large ones, and the ignored
+ones are reported.
+"""
 
 import dataclasses
 import hashlib
@@ -12,25 +17,24 @@ from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
-from packaging.metadata import parse_email
-from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from tpuenv._internal.cache.code_hash import code_hash
 from tpuenv._internal.context import wheel_layout
-from tpuenv._internal.context.package_source import Survey, as_text
-from tpuenv._internal.model import markers
+from tpuenv._internal.context.package_source import Survey
+from tpuenv._internal.context.project_files import MAX_SHOWN, as_text, some
+from tpuenv._internal.index.wheels import requirements_of
 from tpuenv._internal.model.manifest import CODE_LAYER, BuildTools, Manifest, OwnPackage, Wheel, site_packages
-from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.network.index import wheel_metadata
-from tpuenv._internal.sdist import from_project
-from tpuenv._internal.sdist.from_project import HISTORY, Copy
-from tpuenv._internal.utils import files, ui
+from tpuenv._internal.sdist.from_project import HISTORY, LINK, Copy, ProjectBuild
+from tpuenv._internal.utils import files, places, ui
 from tpuenv.errors import FaultError, ResolutionError
 
-MAX_NAMED = 8
 _LITTER = re.compile(r"(.*/)?\..*|.*(~|\.(pyc|pyo|log|orig|bak|tmp))")
+_ENTRY_POINTS = re.compile(r"[^/]+\.dist-info/entry_points\.txt")
+_SEEN_BY_BACKENDS = re.compile(
+    r"__init__\.py|setup\.(py|cfg)|MANIFEST\.in|hatch\.toml|\w+_build\.py|(LICEN[CS]E|COPYING|NOTICE|AUTHORS).*"
+)
 
 
 class Built(msgspec.Struct, frozen=True):
@@ -44,84 +48,86 @@ class Built(msgspec.Struct, frozen=True):
     """The files that the backend would have put into the wheel, had it been given them."""
 
 
-def states(copy: Copy) -> dict[str, str]:
+class _LastBuild(msgspec.Struct):
+    """This is kept beside the certificates, so that `list` need build nothing."""
+
+    built: Built
+    present: list[str]
+    """Every file that the project had then."""
+
+
+def _states(copy: Copy) -> dict[str, str]:
+    """Gives a text for each file of the copy, and for its repository, that changes when they do."""
     history = copy.history and json.dumps([copy.history.refs, copy.history.changed])
     return {**copy.given, HISTORY: files.digest((history or "").encode())}
 
 
 @contextmanager
-def explaining(package: OwnPackage, survey: Survey, target: Target) -> Iterator[None]:
+def explaining(package: OwnPackage, survey: Survey) -> Iterator[None]:
     """Gives a failed build the next steps that suit a user's own package."""
     try:
         yield
     except ResolutionError as error:
-        words = set(re.findall(r"[\w.-]*\w", error.message))
-        hidden = [path for path in survey.hidden if posixpath.basename(path) in words]
-        unseen = f"It isn't given {as_text(hidden[0])}, which {survey.hidden[hidden[0]]}. " if hidden else ""
+        mentioned = set(re.findall(r"[\w.-]*\w", error.message))
+        hidden = next((path for path in survey.hidden if posixpath.basename(path) in mentioned), None)
+        unseen = f"It isn't given {as_text(hidden)}, which {survey.hidden[hidden]}. " if hidden else ""
         raise FaultError(
             error.message,
-            f"{unseen}Mend the project until `pip wheel` builds it with no network, then run `tpuenv lock "
-            f"{target.name}`. For a compiler, add the system package build-essential. To do without the "
-            f'package, add without = ["{package.name}"] to the target.',
+            f"{unseen}Fix the project until `pip wheel` builds it with no network, then run `tpuenv lock "
+            f"{survey.target.name}`. For a compiler, add the system package build-essential. To do without "
+            f'the package, add without = ["{package.name}"] to the target.',
         ) from None
 
 
 @dataclasses.dataclass(frozen=True)
-class Maker:
+class Builder:
     package: OwnPackage
     tools: BuildTools
     survey: Survey
     lock: Manifest
     store: Store
 
+    def built(self, rebuild: bool) -> Built:
+        with explaining(self.package, self.survey):
+            wanted = self._wanted()
+            copy = self.survey.copy(self.package, large=wanted)
+            cache, key = self.store.cache, self._key("wheel", _states(copy))
+            with cache.lock("projects", key):
+                found = None if rebuild else cache.read_record("projects", key, Built)
+                if not (found and found.package.wheel and self.store.has(found.package.wheel)):
+                    found = self._build(copy)
+                    cache.write_record("projects", key, found)
+        found = replace(found, left_out=self._left_out(wanted, found))
+        # With a home that can't be written, there is no certificate to list either.
+        with suppress(OSError):
+            last = _LastBuild(found, [*self.survey.given, *self.survey.large])
+            files.write(_last_build_path(self.lock, self.package), files.canonical(last))
+        return found
+
     def _key(self, *inputs: object) -> str:
         system = [pin.sha256 for pin in (*self.lock.debs, *self.lock.conda, *self.tools.wheels)]
         code = code_hash(__name__, besides=("engines.choice", "model.project", "model.target"))
         return files.digest(json.dumps([code, self.package.name, self.package.code, system, inputs]).encode())
 
-    def built(self, rebuild: bool = False) -> Built:
-        wanted = self._wanted()
-        copy = self.survey.copy(self.package, large=wanted)
-        cache, key = self.store.cache, self._key("wheel", states(copy))
-        with cache.lock("projects", key):
-            found = None if rebuild else cache.read_record("projects", key, Built)
-            if not (found and found.package.wheel and self.store.has(found.package.wheel)):
-                found = self._build(copy)
-                cache.write_record("projects", key, found)
-        return replace(found, left_out=self._left_out(wanted, found))
-
     def _build(self, copy: Copy) -> Built:
-        with from_project.building(self.package, copy, self.lock, self.store) as work:
-            path = work.build.wheel(self.tools.wheels)
-            wheel, read, now = self._pin(path), work.read(), states(copy)
+        with self.store.cache.scratch() as work:
+            build = ProjectBuild(self.package, copy, self.lock, work, self.store)
+            path = build.wheel(self.tools.wheels)
+            wheel, read = self._pin(path), build.read()
             with zipfile.ZipFile(path) as archive:
                 members = {name: _hash(archive, name) for name in archive.namelist()}
-                needs = tuple(self._needs(archive))
-                points = [one for one in members if re.fullmatch(r"[^/]+\.dist-info/entry_points\.txt", one)]
-        hashes = {path: self._content(copy, path) for path in copy.given}
-        sources = wheel_layout.sources(members, hashes)
-        package = replace(
-            self.package,
-            version=wheel.version,
-            wheel=wheel,
-            sources=sources,
-            scripts=members[points[0]] if points else "",
-        )
-        # Copying an empty file may leave no trace, and some file systems keep none at all.
-        used = {*read, *sources.values()} if read else now.keys()
-        return Built(package, tuple(members), needs, {path: now[path] for path in sorted(used)})
+                needs = tuple(canonicalize_name(one.name) for one in requirements_of(archive, self.lock))
+        sources = wheel_layout.sources(members, {path: self._sha256(copy, path) for path in copy.given})
+        scripts = next((sha256 for name, sha256 in members.items() if _ENTRY_POINTS.fullmatch(name)), "")
+        package = replace(self.package, version=wheel.version, wheel=wheel, sources=sources, scripts=scripts)
+        # Copying an empty file may not change its access time, and some file systems keep no such times.
+        states = _states(copy)
+        used = {*read, *sources.values()} if read else states.keys()
+        return Built(package, tuple(members), needs, {path: states[path] for path in sorted(used)})
 
-    def _needs(self, archive: zipfile.ZipFile) -> Iterator[str]:
-        environment = markers.environment(self.lock.interpreter.version) | {"extra": ""}
-        for line in parse_email(wheel_metadata(archive))[0].get("requires_dist", []):
-            with suppress(ValueError):
-                need = Requirement(line)
-                if need.marker is None or need.marker.evaluate(environment):
-                    yield canonicalize_name(need.name)
-
-    def _content(self, copy: Copy, path: str) -> str:
-        is_known = path not in self.survey.large and not copy.given[path].startswith(from_project.LINK)
-        if is_known:
+    def _sha256(self, copy: Copy, path: str) -> str:
+        """Hashes a link or a large file. The state of any other file starts with its hash."""
+        if path not in self.survey.large and not copy.given[path].startswith(LINK):
             return copy.given[path].partition(" ")[0]
         return files.file_hash(copy.root / path) if (copy.root / path).is_file() else ""
 
@@ -144,10 +150,7 @@ class Maker:
         )
 
     def _wanted(self) -> dict[str, str]:
-        """Gives each large or hidden file that the build would use, with its path in the wheel, if any.
-
-        Only the backend knows which those are, so it builds once with a stand-in for each.
-        """
+        """Gives each large or hidden file that the build would use, with its path in the wheel, if any."""
         survey = self.survey
         withheld = sorted([*survey.large, *survey.hidden])
         if not withheld:
@@ -158,50 +161,44 @@ class Maker:
         # Names that aren't UTF-8 don't fit into a record, so it holds their numbers.
         found = self.store.cache.read_record("projects", key, list[tuple[int, str]])
         if found is None:
-            wanted = self._try(withheld)
-            found = [
-                (number, as_text(wanted[path])) for number, path in enumerate(withheld) if path in wanted
-            ]
+            wanted = self._trial_build(withheld)
+            found = [(n, as_text(wanted[path])) for n, path in enumerate(withheld) if path in wanted]
             self.store.cache.write_record("projects", key, found)
         return {withheld[number]: member for number, member in found}
 
-    def _try(self, withheld: list[str]) -> dict[str, str]:
+    def _trial_build(self, withheld: list[str]) -> dict[str, str]:
         copy = self.survey.copy(self.package)
-        # setuptools refuses to choose between a package and a folder of results beside it.
-        near = [path for path in withheld if not self._is_beside(path)]
-        for attempt in dict.fromkeys([tuple(withheld), tuple(near)]):
-            if not attempt:
+        # setuptools won't choose between a package and a folder of results, so a second try omits those.
+        inner = [path for path in withheld if not self._is_in_hidden_top_folder(path)]
+        for placeholders in [withheld] if inner == withheld else [withheld, inner]:
+            if not placeholders:
                 return {}
-            trial = dataclasses.replace(copy, withheld=attempt)
-            with (
-                suppress(ResolutionError, UnicodeError),
-                from_project.building(self.package, trial, self.lock, self.store) as work,
-            ):
-                return work.wanted(self.tools.wheels)
-        # The stand-ins spoil the build, so we go by which files lie in a package.
+            trial = dataclasses.replace(copy, withheld=placeholders)
+            with suppress(ResolutionError, UnicodeError), self.store.cache.scratch() as work:
+                build = ProjectBuild(self.package, trial, self.lock, work, self.store)
+                return build.wanted(self.tools.wheels)
+        # The placeholders break the build, so we take every file that lies in a Python package as wanted.
         packages = {Path(path).parent for path in copy.given if Path(path).name == "__init__.py"}
-        return {path: path for path in near if not packages.isdisjoint(Path(path).parents)}
+        return {path: path for path in inner if not packages.isdisjoint(Path(path).parents)}
 
-    def _is_beside(self, path: str) -> bool:
-        """Says whether the file is in a folder that is hidden as a whole, at the top of the package's."""
+    def _is_in_hidden_top_folder(self, path: str) -> bool:
+        """Says whether the file is in a wholly hidden folder that lies directly in the package's folder."""
         top = Path(path).parts[: len(Path(self.package.folder).parts) + 1]
         return Path(*top).as_posix() in self.survey.hidden_folders
 
     def _left_out(self, wanted: dict[str, str], built: Built) -> dict[str, str]:
-        """Names each hidden file that the wheel lacks. Those that can't be mere litter fail a certificate."""
+        """Warns of each hidden file that the wheel lacks, and gives those that should fail a certificate."""
         name, hidden = self.package.name, self.survey.hidden
         lacking = [path for path, member in wanted.items() if path in hidden and member not in built.members]
         for why in dict.fromkeys(hidden[path] for path in lacking):
-            paths = [as_text(path) for path in lacking if hidden[path] == why]
-            more = f" and {len(paths) - MAX_NAMED} more" if len(paths) > MAX_NAMED else ""
-            ui.warn(f"{name} is built without {', '.join(paths[:MAX_NAMED])}{more}: each {why}")
-        serious = [
-            x for x in lacking if wanted[x] and not (_LITTER.fullmatch(wanted[x]) or self._is_beside(x))
-        ]
+            paths = [path for path in lacking if hidden[path] == why]
+            ui.warn(f"{name} is built without {some(paths)}: each {why}")
+        of_wheel = [path for path in lacking if wanted[path] and not _LITTER.fullmatch(wanted[path])]
+        serious = [path for path in of_wheel if not self._is_in_hidden_top_folder(path)]
         return {
             as_text(path): f"The backend of {name} puts {as_text(path)} into its wheel, but that file "
             f"{hidden[path]}. Let it in, or exclude it in the backend's settings."
-            for path in serious[:MAX_NAMED]
+            for path in serious[:MAX_SHOWN]
         }
 
 
@@ -211,3 +208,27 @@ def _hash(archive: zipfile.ZipFile, name: str) -> str:
         for chunk in files.chunks(stream):
             hasher.update(chunk)
     return hasher.hexdigest()
+
+
+def _last_build_path(lock: Manifest, package: OwnPackage) -> Path:
+    key = files.digest(files.canonical([lock.digest, package.name, package.code]))
+    return places.home() / "packages" / f"{key.removeprefix('sha256:')}.json"
+
+
+def last_built(lock: Manifest, package: OwnPackage, survey: Survey) -> Built | None:
+    """Gives the last build, unless a file that it read has changed or it would take in a new one."""
+    try:
+        last = msgspec.json.decode(_last_build_path(lock, package).read_bytes(), type=_LastBuild)
+    except (OSError, msgspec.DecodeError):
+        return None
+    now = _states(survey.copy(package, large=last.built.read))
+    if any(now.get(path) != state for path, state in last.built.read.items()):
+        return None
+    # A new file counts in or beside a folder that the build read from, but the project's top seldom has code.
+    tops = {Path(), Path(package.folder)}
+    folders = {Path(path).parent for path in last.built.read} - tops
+    folders |= {folder.parent for folder in folders} - tops
+    for path in map(Path, {*survey.given, *survey.large} - set(last.present)):
+        if _SEEN_BY_BACKENDS.fullmatch(path.name) or not folders.isdisjoint(path.parents):
+            return None
+    return last.built

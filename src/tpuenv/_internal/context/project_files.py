@@ -2,10 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,9 +12,6 @@ from tpuenv._internal.model.manifest import TESTS, File
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.utils import files, ui
 from tpuenv.errors import InputError
-
-if TYPE_CHECKING:
-    from tpuenv._internal.context.ignores import Ignores
 
 MAX_FILES = 20_000
 MAX_BYTES = 5 * 10**9
@@ -34,34 +29,38 @@ class LeftOut(msgspec.Struct, frozen=True):
     why: str
 
 
-def _as_text(path: Path | str) -> str:
+def as_text(path: Path | str) -> str:
     """Spells a name so that JSON can hold it. Bytes that aren't UTF-8 become escapes, like `\\xe9`."""
     return os.fsencode(path).decode("utf-8", "backslashreplace")
 
 
-@dataclass
-class _Walk:
-    """Paths are from `root`, which has no link in it."""
+def some(paths: Sequence[str]) -> str:
+    """Names the first few paths, and counts the others."""
+    more = f" and {len(paths) - MAX_SHOWN} more" if len(paths) > MAX_SHOWN else ""
+    return ", ".join(map(as_text, paths[:MAX_SHOWN])) + more
 
-    target: Target
-    root: Path
-    ignores: "Ignores"
-    left_out: list[LeftOut] = field(default_factory=list)
-    entries: int = 0
+
+class _Walk:
+    """A walk through what the target names. Paths are from `root`, which has no link in it."""
+
+    def __init__(self, target: Target, root: Path) -> None:
+        # pathspec takes long to import, and most targets have no files.
+        from tpuenv._internal.context.ignores import Ignores
+
+        self.target, self.root, self.ignores = target, root, Ignores(root)
+        self.left_out: list[LeftOut] = []
+        self.entries = 0
 
     def placed(self) -> Iterator[tuple[str, Path]]:
         """Gives each file's path in the image, and its path here."""
+        owner = self.target.name
         tests = [(f"{TESTS}/{Path(name).name}", name) for name in self.target.tests]
         for destination, name in [*self.target.files.items(), *tests]:
             source = Path(name)
-            if source.is_relative_to(f"lockfiles/{self.target.name}"):
-                raise InputError(
-                    f"{self.target.name} names {name}, which is its own lock.", "Drop that line."
-                )
+            if source.is_relative_to(f"lockfiles/{owner}"):
+                raise InputError(f"{owner} names {name}, which is its own lock.", "Drop that line.")
             if not os.path.exists(self.root / source):
-                raise InputError(
-                    f"{self.target.name} names {name}, which doesn't exist.", "Name it from above images/."
-                )
+                raise InputError(f"{owner} names {name}, which doesn't exist.", "Name it from above images/.")
             if (real := self._real(source)) is None:
                 raise _not_inside(source)
             if not (self.root / source).is_dir():
@@ -76,7 +75,7 @@ class _Walk:
         return real.relative_to(self.root) if real.is_relative_to(self.root) else None
 
     def _inside(self, folder: Path, named: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-        """`above` has the real place of each folder from `named` down to this one."""
+        """Gives the files to take. `above` has the real path of each folder from `named` to this one."""
         names = sorted(os.listdir(self.root / folder))
         self.entries += len(names)
         if self.entries > MAX_ENTRIES or len(above) > MAX_DEPTH:
@@ -92,20 +91,20 @@ class _Walk:
             real = self._real(path) if is_link else above[-1] / name
             why = self._why_out(path, is_folder, named)
             if not why and real and real != path:
-                why = self._why_out_where_it_lies(real, is_folder, above, is_link)
+                why = self._why_real_is_out(real, is_folder, above, is_link)
             if not why and real is None:
                 if not is_folder:
                     raise _not_inside(path)
                 why = "a link that leaves the project"
             if why or real is None:
-                self.left_out.append(LeftOut(_as_text(path) + ("/" if is_folder else ""), why))
+                self.left_out.append(LeftOut(as_text(path) + ("/" if is_folder else ""), why))
             elif is_folder:
                 yield from self._inside(path, named, (*above, real))
             else:
                 yield path
 
     def _why_out(self, path: Path, is_folder: bool, named: Path) -> str:
-        # `.env` and `.git` hold credentials.
+        # Hidden files stay out, since those like `.env` and `.git` hold credentials.
         if path.name.startswith("."):
             return _HIDDEN
         return self._why_unwanted(path, is_folder, named)
@@ -119,16 +118,14 @@ class _Walk:
             return _OUR_OWN
         return "a virtual environment" if (self.root / path / "pyvenv.cfg").is_file() else ""
 
-    def _why_out_where_it_lies(
-        self, real: Path, is_folder: bool, above: tuple[Path, ...], is_link: bool
-    ) -> str:
-        """A link doesn't bring in what would stay out under its own name."""
+    def _why_real_is_out(self, real: Path, is_folder: bool, above: tuple[Path, ...], is_link: bool) -> str:
+        """Judges a path by where its links lead, since a link must not bring in what is left out."""
         named = above[0] if real.is_relative_to(above[0]) else Path()
         if not is_link:
             return self._why_unwanted(real, is_folder, named)
         if any(folder.is_relative_to(real) for folder in above):
             return "a link to a folder above itself"
-        # Nothing has looked at the folders on the way to the link's end.
+        # The folders on the way to the link's target have not been checked yet.
         for step in reversed([real, *real.parents][: len(real.parts) - len(named.parts)]):
             # A link to a hidden file is taken as meant, and is still checked for secrets.
             check = self._why_out if is_folder else self._why_unwanted
@@ -138,20 +135,16 @@ class _Walk:
 
 
 def _not_inside(path: Path) -> InputError:
-    return InputError(
-        f"{_as_text(path)} is not a file inside the project.", "Copy it in, or mount it at run time."
-    )
+    hint = "Copy it in, or mount it at run time."
+    return InputError(f"{as_text(path)} is not a file inside the project.", hint)
 
 
 def _survey(target: Target, root: Path) -> tuple[dict[str, Path], list[LeftOut]]:
     """Gives the project's file for each path in the image, and what stays out."""
     if not (target.files or target.tests):
         return {}, []
-    # pathspec takes long to import, and most targets have no files.
-    from tpuenv._internal.context.ignores import Ignores
-
     root = Path(os.path.realpath(root))
-    walk = _Walk(target, root, Ignores(root))
+    walk = _Walk(target, root)
     found: dict[str, Path] = {}
     size = 0
     for destination, path in walk.placed():
@@ -159,7 +152,7 @@ def _survey(target: Target, root: Path) -> tuple[dict[str, Path], list[LeftOut]]
             raise _not_inside(path)
         if found.setdefault(destination, path) != path:
             both = f"{found[destination]} and {path} both go to {destination}."
-            raise InputError(_as_text(both), "Rename one.")
+            raise InputError(as_text(both), "Rename one.")
         size += (root / path).stat().st_size
         if len(found) > MAX_FILES or size > MAX_BYTES:
             raise InputError(
@@ -175,12 +168,12 @@ def pins(target: Target, root: Path) -> tuple[File, ...]:
     try:
         return tuple(
             File(
-                name=_as_text(path.name),
+                name=as_text(path.name),
                 version="",
-                url=f"./{_as_text(path)}",
+                url=f"./{as_text(path)}",
                 sha256=files.file_hash(root / path),
                 size=(root / path).stat().st_size,
-                destination=_as_text(destination),
+                destination=as_text(destination),
                 layer="files",
                 executable=bool((root / path).stat().st_mode & 0o100),
             )
@@ -188,7 +181,7 @@ def pins(target: Target, root: Path) -> tuple[File, ...]:
         )
     except OSError as error:
         raise InputError(
-            f"{_as_text(error.filename or target.name)} can't be read: {error.strerror}.",
+            f"{as_text(error.filename or target.name)} can't be read: {error.strerror}.",
             "Check its permissions, or name it in .dockerignore.",
         ) from None
 
@@ -211,7 +204,6 @@ def report_left_out(target: Target, root: Path) -> list[LeftOut]:
     left_out = _survey(target, root)[1]
     for why in dict.fromkeys(one.why for one in left_out):
         paths = [one.path for one in left_out if one.why == why]
-        more = f" and {len(paths) - MAX_SHOWN} more" if len(paths) > MAX_SHOWN else ""
         tell = ui.say if why in (_HIDDEN, _OUR_OWN) else ui.warn
-        tell(f"{target.name} leaves out {', '.join(paths[:MAX_SHOWN])}{more} ({why})")
+        tell(f"{target.name} leaves out {some(paths)} ({why})")
     return left_out

@@ -1,4 +1,4 @@
-"""What a target's `tests` declare beyond their pins. It is added when a lock is put to use."""
+"""Adding to a lock in use which tests the image lacks, and the project's settings for pytest."""
 
 import configparser
 import os
@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tpuenv._internal.context import outputs
+from tpuenv._internal.context.project_files import as_text
 from tpuenv._internal.model.manifest import TESTS, Manifest
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.utils import files
@@ -35,17 +36,16 @@ def added(lock: Manifest, target: Target, root: Path) -> Manifest:
             left_out[entry] = f"`tests` names {entry}, and no file of it is in the image."
         for path in _test_files(root / entry, target, root):
             if os.path.realpath(path) not in real and len(left_out) < MAX_NAMED:
-                name = os.fsencode(path.relative_to(root)).decode("utf-8", "backslashreplace")
+                name = as_text(path.relative_to(root))
                 left_out[name] = f"{name} has tests and is not in the image. `tpuenv lock` says why."
         for setting, names in _patterns(root, Path(entry)).items():
             patterns[setting] = tuple(dict.fromkeys([*patterns.get(setting, ()), *names]))
-    return replace(
-        lock, left_out=lock.left_out | left_out, test_patterns=patterns, has_tests_at_top="." in target.tests
-    )
+    left_out = lock.left_out | left_out
+    return replace(lock, left_out=left_out, test_patterns=patterns, has_tests_at_top="." in target.tests)
 
 
 def _test_files(folder: Path, target: Target, root: Path) -> Iterator[Path]:
-    """Looks also where ignore rules and links keep the pins from looking."""
+    """Finds the files with tests, even those that an ignore rule or a link keeps out of the image."""
     # A link to a folder above itself leads to no more of these tests.
     seen = set(Path(os.path.realpath(folder)).parents)
     for top, folders, names in os.walk(folder, followlinks=True):

@@ -1,6 +1,6 @@
-"""The gate that keeps secrets out of locks and images, but for those that `allow-secrets` names.
+"""Keeping secrets out of locks and images, but for those that `allow-secrets` names.
 
-Reading a target checks nothing of this, so that one with a secret can still be listed.
+These checks are not made when a target is read, so that one with a secret can still be listed.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._internal.archive import nested
 from tpuenv._internal.cache.directory import Cache
-from tpuenv._internal.context import key_files, key_text, verdicts
+from tpuenv._internal.context import key_files, key_text
 from tpuenv._internal.context.key_files import Verdict
 from tpuenv._internal.model.manifest import File, Manifest, Pin, Wheel
 from tpuenv._internal.model.target import Target
@@ -33,6 +33,8 @@ _FOR_VARIABLE = "Set a variable when you run the image, with --env."
 _FOR_ADDRESS = "Write a variable in its place, like https://${USER}:${TOKEN}@host/path, and export that."
 _FOR_FILE = "Name a file in .dockerignore or .gitignore, and mount it at run time."
 _FOR_PACKAGE = "Keep the file out of the package, and mount it at run time."
+_WORTH_A_RECORD = 1 << 14
+"""The verdict on a file of this size is cached. A smaller one is searched as fast as a record is read."""
 
 Secret = tuple[str, str, str]
 """What `allow-secrets` would call it, what is wrong, and the better way."""
@@ -64,21 +66,28 @@ def _addresses_of(wheels: Iterable[Wheel]) -> Iterator[str]:
 
 
 def _is_users(wheel: Wheel) -> bool:
-    """Any wheel is, but for those that the main index or a framework's makers publish."""
+    """Says whether the wheel may be the user's: neither PyPI nor a framework's vendor publishes it."""
     pin = wheel.download
     if pin.url.startswith(f"{PYPI_FILES}/"):
         return False
     # The index's client takes long to import, and most locks have no other wheels.
-    from tpuenv._internal.index.extra_indexes import is_makers
+    from tpuenv._internal.index.extra_indexes import is_vendors
 
-    return not is_makers(pin.index or pin.url)
+    return not is_vendors(pin.index or pin.url)
+
+
+@cache
+def _rules_hash() -> str:
+    """Hashes the code that searches files, which a cached verdict must not outlive."""
+    modules = (nested, credentials, key_files, key_text)
+    return files.digest(b"".join(Path(str(module.__file__)).read_bytes() for module in modules))
 
 
 @dataclass(frozen=True)
 class _Search:
     target: Target
     root: Path
-    cache: Cache | None
+    cache: Cache
     unseen: list[File | Wheel] = field(default_factory=list)
     """The pins whose content was not at hand."""
 
@@ -98,11 +107,25 @@ class _Search:
             elif _is_users(pin):
                 yield from self._wheel(pin)
 
+    def _content(self, pin: Pin) -> Path | None:
+        """Finds the pinned bytes. A stale lock still builds from the cache, which has the file as it was."""
+        places = [self.cache.root / "files" / pin.sha256]
+        if pin.url.startswith("./"):
+            places.append(self.root / pin.url)
+        readable = (path for path in places if os.path.isfile(path) and os.access(path, os.R_OK))
+        return next((path for path in readable if files.file_hash(path) == pin.sha256), None)
+
     def _verdict(self, pin: File | Wheel) -> Verdict:
-        verdict = verdicts.of_pin(pin, self.root, self.cache)
-        if verdict is None:
+        key = files.digest(f"{_rules_hash()} {pin.sha256}".encode()) if pin.size >= _WORTH_A_RECORD else ""
+        if key and (known := self.cache.read_record("verdicts", key, Verdict)):
+            return known
+        if (path := self._content(pin)) is None:
             self.unseen.append(pin)
-        return verdict or Verdict()
+            return Verdict()
+        verdict = key_files.examine(path)
+        if key:
+            self.cache.write_record("verdicts", key, verdict)
+        return verdict
 
     def _file(self, pin: File) -> Iterator[Secret]:
         if self._is_allowed(pin.url):
@@ -128,14 +151,13 @@ class _Search:
                 yield member, f"the package {pin.name} {key_files.within(member, fault)}", _FOR_PACKAGE
 
     def _is_copy_of_allowed(self, pin: Wheel, member: str) -> bool:
-        """A file that is allowed by its path in the project has another path in the project's wheel."""
+        """Says whether a wheel's member is a copy of a file that is allowed by its path in the project."""
         name = posixpath.basename(member)
-        places = [
-            self.root / path for path in self._allowed if not (path.is_absolute() or ".." in path.parts)
-        ]
+        inside = [path for path in self._allowed if not (path.is_absolute() or ".." in path.parts)]
+        places = [self.root / path for path in inside]
         namesakes = [Path(top, name) for place in places for top, _, names in os.walk(place) if name in names]
         hashes = {files.file_hash(path) for path in (*places, *namesakes) if os.path.isfile(path)}
-        wheel = verdicts.content(pin, self.root, self.cache) if hashes else None
+        wheel = self._content(pin) if hashes else None
         if not (wheel and zipfile.is_zipfile(wheel)):
             return False
         with zipfile.ZipFile(wheel) as archive, suppress(*nested.DAMAGE, RuntimeError, KeyError):
@@ -158,7 +180,7 @@ def _refuse(secrets: Iterable[Secret], target: Target, then: str = "") -> None:
     )
 
 
-def check_target(target: Target, own: Iterable[File], root: Path, cache: Cache | None = None) -> None:
+def check_target(target: Target, own: Iterable[File], root: Path, cache: Cache) -> None:
     """Checks all that is known before an index is asked. `own` are the pins of the target's files."""
     in_text = [*_in_variables(target.env), *_in_addresses(target.addresses)]
     _refuse([*in_text, *_Search(target, root, cache).pins(own)], target)
@@ -178,7 +200,7 @@ def check_wheels(wheels: Sequence[Wheel], target: Target, store: Store) -> None:
 def check_lock(lock: Manifest, target: Target, root: Path, cache: Cache) -> Callable[[Pin], None]:
     """Checks a lock before it is put to use, with each of the user's files and wheels that is at hand.
 
-    It needs no network. It gives the check for the others, which a `Store` calls once it has them.
+    It needs no network. It returns a check for the remaining files, which a `Store` calls on fetching one.
     """
     search, relock = _Search(target, root, cache), f" Then run `tpuenv lock {target.name}`."
     in_text = [*_in_variables(lock.env), *_in_addresses(_addresses_of(lock.wheels))]

@@ -21,6 +21,7 @@ def sources(members: Mapping[str, str], given: Mapping[str, str]) -> dict[str, s
     folders: dict[str, str] = {}
     found: dict[str, str] = {}
     for group, inside in sorted(groups.items()):
+        # Each file of the group votes for the project's folders that have a file of its name and content.
         votes = Counter(x for one in inside for x in holders.get((posixpath.basename(one), members[one]), ()))
         parent, name = posixpath.split(group)
         usual = posixpath.join(folders[parent], name) if parent in folders else None
@@ -41,7 +42,7 @@ def sources(members: Mapping[str, str], given: Mapping[str, str]) -> dict[str, s
 def _likeness(
     group: str, folder: str, members: Mapping[str, str], given: Mapping[str, str]
 ) -> tuple[int, ...]:
-    """Chooses among folders that have the same files, as many do if that is one empty `__init__.py`."""
+    """Ranks folders that have the same files, as many do if that is one empty `__init__.py`."""
     below = [member for member in members if member.startswith(f"{group}/")]
     agreeing = sum(given.get(posixpath.join(folder, one[len(group) + 1 :])) == members[one] for one in below)
     parts = folder.split("/")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
-from pypi_simple import DistributionPackage, Link, RepositoryPage
+from pypi_simple import DistributionPackage, RepositoryPage
 
 from tpuenv._internal.compat.releases import LIBTPU
 from tpuenv._internal.model.manifest import filename
@@ -16,20 +16,20 @@ from tpuenv._internal.network.index import refuse_sign_in_page
 from tpuenv._internal.utils import logins, ui, variables
 from tpuenv.errors import DeniedError, UnreachableError
 
-_MAKERS = re.compile(
+_VENDORS = re.compile(
     r"https://(download\.pytorch\.org|pypi\.nvidia\.com|data\.pyg\.org|storage\.googleapis\.com/"
     r"(jax-releases|libtpu-(nightly-releases|releases|wheels)|pytorch-xla-releases|cloud-tpu-tpuvm-artifacts))"
     r"(/|$)"
 )
 
 
-def is_makers(url: str) -> bool:
-    """Says whether the address is one at which a framework's makers publish, and so has no private name."""
-    return bool(_MAKERS.match(url))
+def is_vendors(url: str) -> bool:
+    """Says whether a framework's vendor publishes at the address, which then has no private package."""
+    return bool(_VENDORS.match(url))
 
 
-def place(address: str) -> str:
-    """Spells an index as a pin remembers it."""
+def canonical(address: str) -> str:
+    """Gives an index's address as a pin records it, with no login and no final slash."""
     return logins.split(address)[0].rstrip("/")
 
 
@@ -37,7 +37,7 @@ def place(address: str) -> str:
 class Extra:
     url: str
     login: str
-    links: list[DistributionPackage] | None
+    links: list[DistributionPackage] | None = None
     """The files on a page of links. It is None for an index, which has a page for each project."""
 
     @property
@@ -51,8 +51,8 @@ class Extra:
             return store.index.files(package, store.settings.at(self.url, self.login))
         except UnreachableError as error:
             # PyTorch's index is a bucket, which answers 403 for a project that it doesn't have.
-            # A mirror may refuse libtpu, which is no private name.
-            if isinstance(error, DeniedError) and (is_makers(self.url) or package == LIBTPU):
+            # A mirror may refuse libtpu, and no private package has that name.
+            if isinstance(error, DeniedError) and (is_vendors(self.url) or package == LIBTPU):
                 return []
             raise _failed(self.url, error) from None
 
@@ -67,27 +67,16 @@ def _failed(url: str, error: UnreachableError) -> UnreachableError:
     )
 
 
-def _by_filename(link: Link) -> Link:
-    """A page's text for a link may be a path, or anything."""
-    return replace(link, text=filename(link.url))
-
-
 def _page_of_links(url: str, login: str, store: Store) -> Extra:
     try:
         page = store.http.get(variables.filled(url), store.settings.at(url, login))
         links = RepositoryPage.from_html(page.content, page.url).links
-        listed = [DistributionPackage.from_link(_by_filename(link)) for link in links]
+        # A link's text may be a path, or anything else, so the file is named from its address.
+        listed = [DistributionPackage.from_link(replace(link, text=filename(link.url))) for link in links]
         refuse_sign_in_page(variables.filled(url), page, listed)
     except UnreachableError as error:
         raise _failed(url, error) from None
     return Extra(url, login, listed)
-
-
-def _index(url: str, login: str, store: Store) -> Extra:
-    extra = Extra(url.rstrip("/"), login, None)
-    # Any answer, even that it has no pip, shows that the index can be reached.
-    extra.files(store, "pip")
-    return extra
 
 
 def may_do_without(address: str, store: Store) -> bool:
@@ -97,9 +86,9 @@ def may_do_without(address: str, store: Store) -> bool:
     and nothing shows it to be private.
     """
     url, login = logins.split(address)
-    if login or "ssh://" in url or (variables.VARIABLE.search(url) and not is_makers(url)):
+    if login or "ssh://" in url or (variables.VARIABLE.search(url) and not is_vendors(url)):
         return False
-    if is_makers(url):
+    if is_vendors(url):
         return True
     if not (store.settings.index_only and re.match(r"(git\+)?https?://", url)):
         return False
@@ -116,9 +105,14 @@ def reachable(target: Target, store: Store) -> Iterator[Extra]:
         url, login = logins.split(address)
         if url in store.skipped:
             continue
-        read = _page_of_links if address in target.find_links else _index
         try:
-            yield read(url, login, store)
+            if address in target.find_links:
+                yield _page_of_links(url, login, store)
+            else:
+                index = Extra(url.rstrip("/"), login)
+                # Any answer, even that it has no pip, shows that the index can be reached.
+                index.files(store, "pip")
+                yield index
         except UnreachableError as error:
             if not may_do_without(address, store):
                 raise

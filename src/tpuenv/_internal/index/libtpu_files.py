@@ -1,7 +1,7 @@
 """Which files of libtpu a lock can choose from, where the index may refuse that one package.
 
-At first they are the earlier locks' pins, and a stand-in for each release in our own table. The index is
-asked only when the pins don't do. If it refuses, the stand-ins stay, and one that is chosen is unpinned.
+At first they are the earlier locks' pins, and a placeholder for each release in our own table. The index is
+asked only when no pin suits. If it refuses, the placeholders stay, and one that is chosen gets no hash.
 """
 
 import datetime
@@ -32,8 +32,8 @@ class LibtpuFiles:
         self._known = releases.table()[LIBTPU]
         self.is_asked = False
         self.is_refused = False
-        self.files = [*self._pinned, *(_stand_in(*release) for release in self._known.items())]
-        """This list is changed in place, so that those who hold it see what the index has answered."""
+        self.files = [*self._pinned, *(_placeholder(*release) for release in self._known.items())]
+        """The list is changed in place, so that every `Catalogue` that holds it sees the index's answer."""
 
     def ask_index(self, wanted: SpecifierSet | None = None) -> None:
         if not self.is_asked:
@@ -44,21 +44,18 @@ class LibtpuFiles:
             if listed:
                 self.files[:] = [*self._pinned, *listed]
             else:
-                self.files.extend(self._in_folders())
+                for path, version in local_wheels(LIBTPU, self._store):
+                    check_wheel(path, str(path), LIBTPU, version)
+                    url = path.absolute().as_uri()
+                    self.files.append(_file(path.name, str(version), url, *self._store.add(path)))
         if self.is_refused and wanted:
             # A framework that is newer than our table names a libtpu that the table lacks.
             for version in _named(wanted):
                 if version > max(self._known) and all(x.version != str(version) for x in self.files):
-                    self.files.append(_stand_in(version, Release()))
-
-    def _in_folders(self) -> Iterator[DistributionPackage]:
-        """Gives the wheels that the user has brought with `--find-links`."""
-        for path, version in brought(LIBTPU, self._store):
-            check_wheel(path, str(path), LIBTPU, version)
-            yield _file(path.name, str(version), path.absolute().as_uri(), *self._store.add(path))
+                    self.files.append(_placeholder(version, Release()))
 
 
-def is_stand_in(file: DistributionPackage) -> bool:
+def is_placeholder(file: DistributionPackage) -> bool:
     return not file.url
 
 
@@ -80,7 +77,7 @@ def _file(filename: str, version: str, url: str, sha256: str, size: int | None) 
     )
 
 
-def _stand_in(version: Version, release: Release) -> DistributionPackage:
+def _placeholder(version: Version, release: Release) -> DistributionPackage:
     pythons = ".".join(f"py{minor.replace('.', '')}" for minor in release.wheels) or "py3"
     file = _file(f"{LIBTPU}-{version}-{pythons}-none-any.whl", str(version), "", "", None)
     # A tag like py312 also suits every later Python, which the real wheel's tag doesn't.
@@ -96,7 +93,7 @@ def _named(wanted: SpecifierSet) -> Iterator[Version]:
                 yield Version(part.version.removesuffix(".*"))
 
 
-def brought(name: str, store: Store) -> Iterator[tuple[Path, Version]]:
+def local_wheels(name: str, store: Store) -> Iterator[tuple[Path, Version]]:
     """Lists the wheels of one runtime in the folders of `--find-links`."""
     for folder in store.find_links:
         for path in sorted(folder.glob("*.whl")):
@@ -107,7 +104,7 @@ def brought(name: str, store: Store) -> Iterator[tuple[Path, Version]]:
 
 
 def check_wheel(path: Path, source: str, name: str, version: Version) -> None:
-    """With no hash to compare, the wheel's own metadata is what keeps another libtpu out."""
+    """Checks by its metadata that the wheel is this release, since there is no hash to compare."""
     try:
         with zipfile.ZipFile(path) as archive:
             fields, _ = parse_email(wheel_metadata(archive))

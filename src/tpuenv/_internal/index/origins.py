@@ -1,12 +1,11 @@
-"""Which index each package comes from.
+"""Which index each package comes from, and what the user is told when that changes.
 
 The target's `[package-indexes]` decides first, and then the package's earlier pin. A name that has
 neither belongs to the first private index with a file of that name which the main index lacks.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
@@ -14,15 +13,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 from pypi_simple import DistributionPackage
 
-from tpuenv._internal.compat.releases import LIBTPU
+from tpuenv._internal.compat.releases import LIBTPU, LIBTPUS
 from tpuenv._internal.index import extra_indexes
-from tpuenv._internal.index.extra_indexes import Extra, is_makers, place
+from tpuenv._internal.index.extra_indexes import Extra, canonical, is_vendors
 from tpuenv._internal.index.libtpu_files import LibtpuFiles
 from tpuenv._internal.model.manifest import Pin, Wheel
 from tpuenv._internal.model.target import MAIN_INDEX, Target
-from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.downloads import WORKERS, Store
 from tpuenv._internal.network.settings import PYPI_FILES
-from tpuenv._internal.utils import logins
+from tpuenv._internal.utils import logins, parallel, ui
 from tpuenv.errors import NotFoundError, UnreachableError
 
 Listing = tuple[Extra | None, list[DistributionPackage]]
@@ -50,28 +49,39 @@ def remembered(wheels: Iterable[Wheel]) -> dict[str, Pin]:
 
 
 def has_file(listed: Iterable[DistributionPackage], pin: Pin) -> bool:
-    """An index that gives no hashes is taken at its word, by the file's name."""
+    """Says whether an index lists the pinned file. If it gives no hashes, the file's name decides."""
     return any(
         file.filename == pin.filename and file.digests.get("sha256", pin.sha256) == pin.sha256
         for file in listed
     )
 
 
-@dataclass
 class Origins:
-    store: Store
-    libtpu: LibtpuFiles
-    """What the main index has of libtpu."""
-    extras: Sequence[Extra] = ()
-    """The indexes that are searched for any name."""
-    chosen: Mapping[str, Extra | None] = field(default_factory=dict)
-    """What `[package-indexes]` says."""
-    earlier: Mapping[str, Pin] = field(default_factory=dict)
-    named: Collection[str] = ()
-    """The place of each of the target's extra indexes and pages, even of one that was left out."""
-    wanted: Sequence[Requirement] = ()
-    upgrading: Collection[str] = ()
-    _decided: dict[str, list[Listing]] = field(default_factory=dict, init=False)
+    def __init__(
+        self,
+        store: Store,
+        target: Target | None = None,
+        earlier: Sequence[Wheel] = (),
+        wanted: Sequence[Requirement] = (),
+        upgrading: Collection[str] = (),
+    ) -> None:
+        """`upgrading` are the packages that may leave an index which the target no longer names."""
+        self.store, self.wanted, self.upgrading = store, wanted, upgrading
+        self.earlier = remembered(earlier)
+        self.libtpu = LibtpuFiles(store, (pin for pin in earlier if pin.name == LIBTPU and is_from_main(pin)))
+        self.extras = list(extra_indexes.reachable(target, store)) if target else []
+        """The indexes that are searched for any name."""
+        self.named = set(map(canonical, (*target.extra_indexes, *target.find_links) if target else ()))
+        """The address of each of the target's extra indexes and pages, even of one that gave no answer."""
+        self.chosen = {name: self._at(url) for name, url in target.package_indexes.items()} if target else {}
+        """What `[package-indexes]` says."""
+        self._decided: dict[str, list[Listing]] = {}
+
+    def _at(self, address: str) -> Extra | None:
+        if address == MAIN_INDEX:
+            return None
+        known = {canonical(extra.url): extra for extra in self.extras}
+        return known.get(canonical(address)) or Extra(canonical(address), logins.split(address)[1])
 
     @property
     def others(self) -> list[Extra]:
@@ -95,16 +105,16 @@ class Origins:
         if pin is None:
             return self._first_choice(package)
         if is_from_main(pin):
-            if self._is_asked_away(package, None):
+            if self._lacks_wanted_release(package, None):
                 return self._first_choice(package)
             return [self._only(None, package)]
         extra = self._index_of(package, pin)
         if extra is None:
             return self._without_its_index(package, pin)
-        if is_makers(extra.url) and self._is_asked_away(package, extra):
+        if is_vendors(extra.url) and self._lacks_wanted_release(package, extra):
             return self._first_choice(package)
         listed = extra.files(self.store, package)
-        # Some indexes pass a name that they have lost on to PyPI.
+        # Some indexes serve PyPI's package in place of one that they no longer have.
         if not (has_file(listed, pin) or self._has_own_file(package, listed)):
             raise _gone(package, extra.url)
         return [(extra, listed)]
@@ -121,19 +131,19 @@ class Origins:
         return extra, listed
 
     def _first_choice(self, package: str) -> list[Listing]:
-        """A private name has one index. For any other, the makers' indexes add to the main one."""
-        of_makers: list[Listing] = []
+        """Gives a private package its one index. Any other has the main index and the vendors'."""
+        of_vendors: list[Listing] = []
         for extra in self.extras:
             listed = extra.files(self.store, package)
             if not self._has_own_file(package, listed):
                 continue
-            if not is_makers(extra.url):
+            if not is_vendors(extra.url):
                 return [(extra, listed)]
-            of_makers.append((extra, listed))
-        return [self._only(None, package), *of_makers]
+            of_vendors.append((extra, listed))
+        return [self._only(None, package), *of_vendors]
 
     def _has_own_file(self, package: str, listed: Sequence[DistributionPackage]) -> bool:
-        """An index with nothing but the main index's files is only its mirror."""
+        """Says whether an index has a file that the main one lacks. Otherwise it is only a mirror."""
         if not listed:
             return False
         if package == LIBTPU:
@@ -144,7 +154,7 @@ class Origins:
             for file in listed
         )
 
-    def _is_asked_away(self, package: str, extra: Extra | None) -> bool:
+    def _lacks_wanted_release(self, package: str, extra: Extra | None) -> bool:
         """Says whether the target has changed to a release that a public index lacks, like `2.8.0+cpu`."""
         bounds = SpecifierSet(",".join(str(one.specifier) for one in self.wanted if one.name == package))
         if bounds.contains(self.earlier[package].version, prereleases=True):
@@ -157,8 +167,8 @@ class Origins:
 
     def _index_of(self, package: str, pin: Pin) -> Extra | None:
         if pin.index:
-            return next((extra for extra in self.extras if place(extra.url) == pin.index), None)
-        # Locks of release 0.1.0 name no index, so it is the one with the file, or the one on its host.
+            return next((extra for extra in self.extras if canonical(extra.url) == pin.index), None)
+        # Older locks name no index, so it is the one with the file, or the one on the file's host.
         for extra in self.extras:
             if has_file(extra.files(self.store, package), pin):
                 return extra
@@ -166,7 +176,7 @@ class Origins:
         return on_its_host[0] if len(on_its_host) == 1 else None
 
     def _without_its_index(self, package: str, pin: Pin) -> list[Listing]:
-        """Decides for a pin whose index is not among those at hand."""
+        """Decides for a pin whose index gave no answer, or is no longer in the target."""
         found = self._first_choice(package)
         if any(has_file(listed, pin) for _, listed in found):
             return found
@@ -191,7 +201,7 @@ class Origins:
             with suppress(UnreachableError):
                 listed = extra.files(self.store, package)
                 is_mirror = has_file(listed, self.earlier[package])
-                if not (is_makers(extra.url) or is_mirror) and self._has_own_file(package, listed):
+                if not (is_vendors(extra.url) or is_mirror) and self._has_own_file(package, listed):
                     return extra
         return None
 
@@ -212,24 +222,57 @@ def _gone(package: str, where: str) -> NotFoundError:
     )
 
 
-def of_target(
-    target: Target,
-    store: Store,
-    earlier: Sequence[Wheel],
-    wanted: Sequence[Requirement],
-    upgrading: Collection[str],
-) -> Origins:
-    """`upgrading` are the packages that may leave an index which the target no longer names."""
-    extras = list(extra_indexes.reachable(target, store))
-    by_place = {place(extra.url): extra for extra in extras}
-    chosen: dict[str, Extra | None] = {}
-    for package, address in target.package_indexes.items():
-        if address == MAIN_INDEX:
-            chosen[package] = None
-        else:
-            chosen[package] = by_place.get(place(address)) or Extra(
-                place(address), logins.split(address)[1], None
+def _source(wheel: Wheel) -> str:
+    """Names where the wheel came from. That is empty for a pin of an older lock, which names no index."""
+    pin = wheel.download
+    return wheel.asked or ("the main index" if is_from_main(pin) else pin.index)
+
+
+def _warn(message: str) -> None:
+    ui.warn(logins.redact(message))
+
+
+def report_changes(before: Iterable[Wheel], after: Sequence[Wheel], origins: Origins) -> None:
+    """Warns of each package whose source is not what the user may think."""
+    earlier = {wheel.name: wheel for wheel in before if not wheel.member}
+    for wheel in after:
+        old = earlier.get(wheel.name)
+        if old is None or wheel.asked or old.download.sha256 == wheel.download.sha256:
+            continue
+        if _source(old) != _source(wheel) and (_source(old) or is_from_main(wheel.download)):
+            _warn(f"{wheel.name} now comes from {_source(wheel)}, and came from {_source(old) or old.url}")
+        elif old.download.filename == wheel.download.filename:
+            _warn(f"{wheel.download.filename} on {_source(wheel)} differs from the file that was pinned")
+
+    names = [wheel.name for wheel in after if not wheel.asked]
+    for name, extra in zip(names, parallel.each(origins.passed_over, names, WORKERS), strict=True):
+        if extra:
+            _warn(
+                f"{name} stays with the main index, though {extra.url} has one of its own. "
+                f'Choose under [package-indexes]: {name} = "{extra.url}", or {name} = "main"'
             )
-    named = {place(address) for address in (*target.extra_indexes, *target.find_links)}
-    libtpu = LibtpuFiles(store, (pin for pin in earlier if pin.name == LIBTPU and is_from_main(pin)))
-    return Origins(store, libtpu, extras, chosen, remembered(earlier), named, wanted, upgrading)
+
+    tools = [tool for wheel in after if wheel.source for tool in wheel.source.tools]
+    used = {wheel.download.index for wheel in (*after, *tools)}
+    for extra in origins.extras:
+        if canonical(extra.url) not in used:
+            _warn(f"no package comes from {extra.url}; if one should, check that address and its login")
+
+
+def refuse_another_main_index(before: Iterable[Wheel], after: Sequence[Wheel], store: Store) -> None:
+    """Refuses to replace a pin whose file the main index lacks.
+
+    A lock doesn't name the machine's main index. If that was a private one, and now is PyPI, this is the
+    only sign that a name has come to stand for a stranger's package.
+    """
+    now = {wheel.name: wheel.download for wheel in after if not wheel.asked}
+    for wheel in before:
+        old, new = wheel.download, now.get(wheel.name)
+        # No private package is called libtpu, and the index may refuse to list it.
+        if wheel.asked or wheel.name in LIBTPUS or new is None or new.sha256 == old.sha256:
+            continue
+        if is_from_main(old) and is_from_main(new) and not has_file(store.index.files(wheel.name), old):
+            raise NotFoundError(
+                f"The main index lacks the pinned {old.filename}, so its {wheel.name} may be another's.",
+                f"Check pip's index-url. To take its {new.filename}, lock with -P {wheel.name}.",
+            )

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from msgspec import structs
 from packaging import tags
+from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -18,20 +20,21 @@ from pypi_simple import DistributionPackage
 
 from tpuenv._internal.compat import releases
 from tpuenv._internal.compat.releases import LIBTPU
-from tpuenv._internal.index.extra_indexes import Extra, place
-from tpuenv._internal.index.libtpu_files import LibtpuFiles, is_stand_in
+from tpuenv._internal.index.extra_indexes import Extra, canonical
+from tpuenv._internal.index.libtpu_files import is_placeholder
 from tpuenv._internal.index.origins import Origins
 from tpuenv._internal.model import markers
-from tpuenv._internal.model.manifest import Pin, Wheel, site_packages
+from tpuenv._internal.model.manifest import Manifest, Pin, Wheel, site_packages
 from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.index import wheel_metadata
 from tpuenv._internal.network.settings import PYPI_FILES
 from tpuenv._internal.utils import logins, variables
 from tpuenv.errors import DeniedError, ResolutionError
 
 GLIBC_MINOR = 36
-"""Debian 12's."""
+"""The minor version of glibc in Debian 12, which is the image's OS."""
 UNPINNED = "unpinned"
-"""Stands for the hash of a libtpu that the index refuses, while a lock is made. No lock holds it."""
+"""The hash of a libtpu that the index refuses, while a lock is made. It is never written to a lock."""
 _PYPI_FOLDERS = re.compile(r"/([0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60})/[^/]+\Z")
 """PyPI files a package under its BLAKE2 hash, and most mirrors keep that path."""
 _LEGACY = {17: "manylinux2014_x86_64", 12: "manylinux2010_x86_64", 5: "manylinux1_x86_64"}
@@ -39,7 +42,7 @@ _LEGACY = {17: "manylinux2014_x86_64", 12: "manylinux2010_x86_64", 5: "manylinux
 
 @dataclass(frozen=True)
 class Platform:
-    """What a resolution is for."""
+    """The Python and the date for which packages are chosen."""
 
     python: str
     """The interpreter's full version."""
@@ -49,15 +52,10 @@ class Platform:
     def minor(self) -> str:
         return ".".join(self.python.split(".")[:2])
 
-    @property
-    def markers(self) -> dict[str, str]:
-        return markers.environment(self.python)
-
     def applying(self, requirements: Iterable[Requirement]) -> list[Requirement]:
         """Keeps the requirements whose markers hold on this platform."""
-        return [
-            r for r in requirements if r.marker is None or r.marker.evaluate(self.markers | {"extra": ""})
-        ]
+        environment = markers.environment(self.python) | {"extra": ""}
+        return [one for one in requirements if one.marker is None or one.marker.evaluate(environment)]
 
     @cached_property
     def ranks(self) -> dict[tags.Tag, int]:
@@ -77,35 +75,38 @@ class Platform:
         return {tag: rank for rank, tag in enumerate(dict.fromkeys(order))}
 
 
+def today() -> datetime.date:
+    return datetime.datetime.now(datetime.timezone.utc).date()
+
+
 def cutoff(as_of: datetime.date) -> datetime.datetime:
     """The end of that day in UTC."""
     return datetime.datetime.combine(as_of, datetime.time(23, 59, 59), datetime.timezone.utc)
 
 
 class Catalogue:
-    """The index as one platform sees it. `any_python` is for taking a C library out of a wheel."""
+    """The indexes as one platform sees them. `any_python` is for taking a C library out of a wheel."""
 
     def __init__(
-        self,
-        store: Store,
-        platform: Platform,
-        *,
-        any_python: bool = False,
-        origins: Origins | None = None,
+        self, store: Store, platform: Platform, origins: Origins | None = None, *, any_python: bool = False
     ) -> None:
-        self.origins = origins or Origins(store, LibtpuFiles(store))
-        self.extras = self.origins.others
+        self.origins = origins or Origins(store)
         self.store, self.platform, self._any_python = store, platform, any_python
         self._wheels: dict[str, dict[Version, list[DistributionPackage]]] = {}
         self._offered: dict[str, dict[Version, list[DistributionPackage]]] = {}
         self._releases: dict[tuple[str, Version], releases.Release] = {}
+
+    def at(self, python: str = "", as_of: datetime.date | None = None) -> "Catalogue":
+        """Gives the same indexes for another Python, or on another date."""
+        platform = Platform(python or self.platform.python, as_of or self.platform.as_of)
+        return Catalogue(self.store, platform, self.origins)
 
     def wheels(self, package: str) -> dict[Version, list[DistributionPackage]]:
         """The usable wheels of each release, best first."""
         # What is known of libtpu changes when the index is asked, so it is never remembered.
         if package not in self._wheels or package == LIBTPU:
             found: dict[Version, list[DistributionPackage]] = {}
-            for _, version, file in sorted(self._usable(package), key=lambda row: row[0], reverse=True):
+            for _, version, file in sorted(self._ranked(package), key=lambda row: row[0], reverse=True):
                 found.setdefault(version, []).append(file)
             self._wheels[package] = found
         return self._wheels[package]
@@ -124,37 +125,34 @@ class Catalogue:
 
     def sdists(self, package: str) -> dict[Version, DistributionPackage]:
         """Gives the releases that have no usable wheel, and that we are willing to build."""
-        found = {}
+        found: dict[Version, DistributionPackage] = {}
         for version, listed in self.offered(package).items():
             # A release with compiled wheels for other Pythons would be too hard to build.
             is_compiled = any(re.search(r"-cp3.*linux", file.filename) for file in listed)
             if is_compiled or version in self.wheels(package):
                 continue
-            sources = [
-                file
-                for file in listed
-                if file.package_type == "sdist" and self._runs_on(file.requires_python)
-            ]
-            if sources:
-                found[version] = sources[0]
+            for file in listed:
+                if file.package_type == "sdist" and self._runs_on(file.requires_python):
+                    found.setdefault(version, file)
         return found
 
-    def _usable(self, package: str) -> Iterator[tuple[tuple[object, ...], Version, DistributionPackage]]:
+    def usable(self, package: str) -> list[Version]:
+        """Lists the releases that can be installed, from a wheel or from source."""
+        return sorted({*self.wheels(package), *self.sdists(package)})
+
+    def _ranked(self, package: str) -> Iterator[tuple[tuple[object, ...], Version, DistributionPackage]]:
         """Gives each wheel that could be installed, after a key by which the better ones sort higher."""
         ranks = self.platform.ranks
         systems = {tag.platform for tag in ranks}
         for file in (file for found in self.offered(package).values() for file in found):
-            try:
-                _, version, build, offered = parse_wheel_filename(file.filename)
-                rank = min((ranks[tag] for tag in offered if tag in ranks), default=None)
+            with suppress(InvalidWheelFilename, InvalidVersion):
+                _, version, build, own_tags = parse_wheel_filename(file.filename)
+                rank = min((ranks[tag] for tag in own_tags if tag in ranks), default=None)
+                suits_system = any(tag.platform in systems and not tag.abi.endswith("t") for tag in own_tags)
                 if rank is not None and self._runs_on(file.requires_python):
                     yield (not file.is_yanked, -rank, build, file.filename), version, file
-                elif self._any_python and any(
-                    tag.platform in systems and not tag.abi.endswith("t") for tag in offered
-                ):
+                elif self._any_python and suits_system:
                     yield (not file.is_yanked, -len(ranks), build, file.filename), version, file
-            except (InvalidWheelFilename, InvalidVersion):
-                continue
 
     def _runs_on(self, requires_python: str | None) -> bool:
         try:
@@ -168,9 +166,8 @@ class Catalogue:
 
     def pinnable(self, package: str) -> list[Version]:
         """Lists the releases of which we know a real file."""
-        return [
-            version for version, found in self.wheels(package).items() if not all(map(is_stand_in, found))
-        ]
+        wheels = self.wheels(package)
+        return [version for version in wheels if not all(map(is_placeholder, wheels[version]))]
 
     def look_up(self, package: str, specifier: SpecifierSet) -> None:
         """Asks the index for libtpu if no earlier pin suits. For any other package it is asked anyway."""
@@ -204,7 +201,7 @@ class Catalogue:
                 "Choose another version or a later date.",
                 packages=[package],
             )
-        file = min(found, key=lambda file: (file.digests.get("sha256") not in keep, is_stand_in(file)))
+        file = min(found, key=lambda file: (file.digests.get("sha256") not in keep, is_placeholder(file)))
         return self.as_wheel(self.file_pin(package, version, file))
 
     def as_wheel(self, pin: Pin) -> Wheel:
@@ -214,13 +211,14 @@ class Catalogue:
         return next((extra for extra, listed in self.origins.listings(package) if file in listed), None)
 
     def file_pin(self, package: str, version: Version, file: DistributionPackage) -> Pin:
-        if is_stand_in(file):
+        if is_placeholder(file):
             return _unpinned(version)
         extra = self._index_with(package, file)
-        url = (
-            variables.as_stored(logins.split(file.url)[0], extra.url) if extra else _public_url(package, file)
-        )
-        login = extra.login_for(url) if extra else ""
+        if extra:
+            url = variables.as_stored(logins.split(file.url)[0], extra.url)
+            login, index = extra.login_for(url), canonical(extra.url)
+        else:
+            url, login, index = _public_url(package, file), "", ""
         sha256, size = file.digests.get("sha256"), file.size
         if sha256 is None or size is None:
             service = self.store.settings.at(url, login) if extra else self.store.settings.pypi
@@ -233,16 +231,8 @@ class Catalogue:
                     raise
                 measured, size = self.store.add(scratch / "file")
                 sha256 = sha256 or measured
-        return Pin(
-            name=package,
-            version=str(version),
-            url=url,
-            login=login,
-            index=place(extra.url) if extra else "",
-            sha256=sha256,
-            size=size,
-            destination="",
-        )
+        pin = Pin(name=package, version=str(version), url=url, sha256=sha256, size=size, destination="")
+        return structs.replace(pin, login=login, index=index)
 
     def hashes(self, pin: Wheel) -> list[str]:
         """Lists the hash of every wheel of that release which pip might prefer on some Linux x86-64."""
@@ -274,3 +264,12 @@ def _public_url(package: str, file: DistributionPackage) -> str:
     # Where it doesn't, a download looks the file up in the index.
     python_tag = file.filename.split("-")[-3] if file.package_type == "wheel" else "source"
     return f"{PYPI_FILES}/packages/{python_tag}/{package[0]}/{package}/{quote(file.filename)}"
+
+
+def requirements_of(wheel: zipfile.ZipFile, lock: Manifest) -> list[Requirement]:
+    """Lists what a wheel requires on the lock's Python, with no extra. Invalid lines are skipped."""
+    platform, found = Platform(lock.interpreter.version, lock.as_of), []
+    for line in parse_email(wheel_metadata(wheel))[0].get("requires_dist", []):
+        with suppress(ValueError):
+            found += platform.applying([Requirement(line)])
+    return found

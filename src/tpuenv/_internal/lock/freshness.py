@@ -22,8 +22,8 @@ _SUBJECTS = {
     "files": "its own files",
     "packages": "its own packages",
 }
-# These move with a new release of tpuenv, which must not stop a stored lock from being certified.
-_PINS_BELOW = ("parent", "os")
+# These inputs change with a release of tpuenv, which must not stop a stored lock from being certified.
+_INHERITED = ("parent", "os")
 
 
 def inputs(
@@ -55,11 +55,8 @@ def inputs(
         "parent": parent and parent.digest,
         "os": os_digest,
     }
-    return {name: _checksum(value) for name, value in values.items() if value}
-
-
-def _checksum(value: object) -> str:
-    return files.digest(files.canonical(value)).removeprefix("sha256:")[:16]
+    digests = {name: files.digest(files.canonical(value)) for name, value in values.items() if value}
+    return {name: digest.removeprefix("sha256:")[:16] for name, digest in digests.items()}
 
 
 def requirements_text(project: Project, target: Target) -> str:
@@ -72,22 +69,12 @@ def _own_wheels(lock: Manifest) -> list[Pin]:
     return [wheel.download for wheel in lock.wheels if wheel.download.url.startswith("./")]
 
 
-def build_requirements(package: OwnPackage, root: Path) -> tuple[str, ...]:
-    path = root / package.folder / "pyproject.toml"
-    system = files.read_toml(path, MAX_REQUIREMENTS).get("build-system") if path.is_file() else None
-    asked = system.get("requires") if isinstance(system, dict) else None
-    return tuple(sorted(map(str, asked))) if isinstance(asked, list) else ()
-
-
-def _has_other_build_requirements(lock: Manifest, target: Target, root: Path) -> bool:
-    """A lock with no tools for a package isn't stale. They are chosen as of its date when it is used."""
-    pinned = {tools.package: tools.asked for tools in lock.build_tools}
-    built = [package for package in target.packages if package.code and package.name in pinned]
-    return any(build_requirements(package, root) != pinned[package.name] for package in built)
-
-
 def _is_as_pinned(path: Path, sha256: str) -> bool:
     return path.is_file() and files.file_hash(path) == sha256
+
+
+class StaleLock(FaultError):
+    """The target asks for something that its lock doesn't have."""
 
 
 @dataclass(frozen=True)
@@ -100,12 +87,6 @@ class _Change:
 def problems(project: Project, target: Target) -> list[str]:
     """Lists why the lock is stale. The list is empty when it is current."""
     return [change.text for change in _changes(project, target)]
-
-
-def lacks_content(project: Project, target: Target) -> bool:
-    """Says whether there is a lock, and the target has come to ask for something else."""
-    has_lock = project.find_lock(target) is not None
-    return has_lock and any(change.is_of_content for change in _changes(project, target))
 
 
 def _changes(project: Project, target: Target) -> list[_Change]:
@@ -122,11 +103,14 @@ def _changes(project: Project, target: Target) -> list[_Change]:
     found = []
     for name in now | lock.inputs:
         if now.get(name) != lock.inputs.get(name):
-            found.append(_Change(_SUBJECTS.get(name, f"`{name}`") + " changed", name not in _PINS_BELOW))
+            found.append(_Change(_SUBJECTS.get(name, f"`{name}`") + " changed", name not in _INHERITED))
     for pin in _own_wheels(lock):
         if not _is_as_pinned(project.folder / pin.url, pin.sha256):
             found.append(_Change(f"{pin.url} changed"))
-    if _has_other_build_requirements(lock, target, project.folder):
+    # A lock with no tools for a package isn't stale, since they are then chosen when the lock is used.
+    pinned = {tools.package: tools.asked for tools in lock.build_tools}
+    built = [package for package in target.packages if package.code and package.name in pinned]
+    if any(requirements_from.build_requirements(one, project.folder) != pinned[one.name] for one in built):
         found.append(_Change("the [build-system] of its own package changed"))
     if lock.target != target.name:
         found.append(_Change(f"the lock was written for {lock.target}"))
@@ -139,7 +123,7 @@ def _changes(project: Project, target: Target) -> list[_Change]:
 
 
 def digest_in_use(project: Project, target: Target, lock: Manifest) -> str:
-    """Gives the digest by which a certificate of today's code would name the lock, if there can be one."""
+    """Gives the lock's digest with today's code, as a certificate has it. It is empty if not yet built."""
     try:
         found = project_packages.as_last_built(
             lock, requirements_from.followed(project, target), project.folder
@@ -153,13 +137,13 @@ def current_lock(project: Project, target: Target, store: Store, rebuild: bool =
     """Reads the lock to put it to use, and fails if it isn't what the project asks for now."""
     lock, target = project.lock(target), requirements_from.followed(project, target)
     changes = _changes(project, target)
+    stale = "; ".join(change.text for change in changes)
     if any(change.is_of_content for change in changes):
-        raise FaultError(
-            f"The lock of {target.name} is stale ({'; '.join(change.text for change in changes)}), "
-            "so the result would have old content.",
+        raise StaleLock(
+            f"The lock of {target.name} is stale ({stale}), so the result would have old content.",
             f"Run `tpuenv lock {' '.join(one.name for one in to_relock(project, target))}`.",
         )
-    if stale := "; ".join(change.text for change in changes):
+    if stale:
         ui.warn(f"the lock of {target.name} is stale ({stale}); `tpuenv lock {target.name}` renews it")
     return project_packages.added(lock, target, project.folder, store, rebuild)
 
@@ -169,10 +153,9 @@ def require_installed(project: Project, installed: Manifest, prefix: Path, store
     if installed.target not in project.own_names():
         return
     lock = current_lock(project, project.target(installed.target), store)
-    # A test that was ignored after the install is no less left out.
-    is_same = (
-        _of_content(lock) == _of_content(installed) and lock.left_out.keys() <= installed.left_out.keys()
-    )
+    # The prefix is also stale if the target has come to leave more out, such as a test that is now ignored.
+    lacks_more = not lock.left_out.keys() <= installed.left_out.keys()
+    is_same = _of_content(lock) == _of_content(installed) and not lacks_more
     if not (is_same and _has_same_packages(installed, lock, project.folder)):
         raise FaultError(
             f"{lock.target} has changed since it was installed in {prefix}.",
@@ -181,7 +164,7 @@ def require_installed(project: Project, installed: Manifest, prefix: Path, store
 
 
 def _of_content(lock: Manifest) -> tuple[object, ...]:
-    asked = {name: checksum for name, checksum in lock.inputs.items() if name not in _PINS_BELOW}
+    asked = {name: checksum for name, checksum in lock.inputs.items() if name not in _INHERITED}
     return asked, [pin.sha256 for pin in _own_wheels(lock)], [package.name for package in lock.packages]
 
 
@@ -204,17 +187,16 @@ def _has_same_packages(installed: Manifest, lock: Manifest, root: Path) -> bool:
 
 
 def _of_editable(package: OwnPackage) -> tuple[object, ...]:
-    """An edit reaches an editable package by itself, unless it is to the scripts or to where the code is."""
-    from tpuenv._internal.wheel import editable as own_packages
+    """Gives what no edit changes in an editable install: the scripts, and where the top modules are."""
+    from tpuenv._internal.wheel import editable
 
-    places = own_packages.places(package)
-    return package.scripts, {
-        name: path for name, path in places.items() if not places.get(name.rpartition(".")[0])
-    }
+    places = editable.places(package)
+    tops = {name: path for name, path in places.items() if not places.get(name.rpartition(".")[0])}
+    return package.scripts, tops
 
 
 def to_relock(project: Project, target: Target) -> list[Target]:
-    """A child is locked from its parent's lock, so a stale parent comes first."""
+    """Lists the targets to lock again, with stale ancestors first, since a child starts from their locks."""
     if target.parent and problems(project, target.parent):
         return [*to_relock(project, target.parent), target]
     return [target]

@@ -19,17 +19,17 @@ BUDGET = (26, 20)
 With the OS, the interpreter and torch, an image stays near 55 layers.
 """
 CHILD_BUDGET = (6, 4)
-MOST = 100
-"""overlay2 stops at 125, and users add layers of their own."""
+MAX_LAYERS = 100
+"""The most layers that the wheels may take. overlay2 stops at 125, and users add layers of their own."""
 
 
 def assign(wheels: Sequence[Wheel], target: str, parent: Sequence[Wheel] = ()) -> tuple[Wheel, ...]:
-    """A child leaves its parent's grouping alone, so that it reuses every layer whose pins didn't move."""
+    """Gives each wheel a layer. A child keeps its parent's grouping, to reuse the unchanged layers."""
     layers = {wheel.name: wheel.layer for wheel in parent if not wheel.member}
     new = [wheel for wheel in wheels if not wheel.layer and wheel.name not in layers]
     own, shared = CHILD_BUDGET if parent else BUDGET
     groups = [f"{target}-{number}" if parent else f"small-{number:02}" for number in range(shared)]
-    if len(set(layers.values())) + own + shared > MOST:
+    if len(set(layers.values())) + own + shared > MAX_LAYERS:
         # A long line of ancestors has used the layers up, so the new wheels join existing ones.
         own, groups = 0, sorted(set(layers.values()))[-shared:]
     # libtpu comes first whatever its size, so that the variant without it differs by whole layers.

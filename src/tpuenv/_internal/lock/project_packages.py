@@ -1,7 +1,7 @@
 """The project's own packages, each as the wheel that its build backend makes.
 
 They are pinned when a lock is put to use, and not in the lockfile, which would change with every commit.
-Their modules take long to import, and most targets have no package.
+The modules that build them are imported late, since they are slow and most targets have no package.
 """
 
 from collections.abc import Sequence
@@ -30,19 +30,18 @@ def added(lock: Manifest, target: Target, root: Path, store: Store, rebuild: boo
     """Adds to a lock what its followed target holds now. A package is built if its files have changed."""
     if not (_packages(target) and interpreter.can_run()):
         return replace(_with(lock, (), target, root), packages=_packages(target))
-    from tpuenv._internal.context import own_last, package_source, package_wheel
+    from tpuenv._internal.context.package_source import Survey
+    from tpuenv._internal.context.package_wheel import Builder
 
-    survey, found = package_source.survey(target, root), []
+    survey, found = Survey(target, root), []
     with store.cache.in_use():
         for package in _packages(target):
             tools = next((one for one in lock.build_tools if one.package == package.name), None)
             if tools is None:
                 from tpuenv._internal.lock import build_tools
 
-                tools = build_tools.for_older_lock(package, target, survey, lock, store)
-            with package_wheel.explaining(package, survey, target):
-                found.append(package_wheel.Maker(package, tools, survey, lock, store).built(rebuild))
-            own_last.remember(lock, found[-1], survey)
+                tools = build_tools.for_older_lock(package, survey, lock, store)
+            found.append(Builder(package, tools, survey, lock, store).built(rebuild))
         made = _with(lock, found, target, root)
         _refuse_secrets(made, target, store)
     return made
@@ -54,7 +53,7 @@ def _refuse_secrets(lock: Manifest, target: Target, store: Store) -> None:
     try:
         secrets.check_wheels(lock.own_wheels, target, store)
     except InputError as error:
-        # The gate knows a file by its path in the wheel, and the user by its path in the project.
+        # The message names a file by its path in the wheel, and the user knows its path in the project.
         sources = [pair for package in lock.packages for pair in package.sources.items()]
         named = [path for member, path in sources if member != path and member in error.message]
         where = f"\nIn the project, see {', '.join(named)}." if named else ""
@@ -65,11 +64,11 @@ def as_last_built(lock: Manifest, target: Target, root: Path) -> Manifest | None
     """Gives what `added` would, if that is known with no build."""
     found = []
     if _packages(target):
-        from tpuenv._internal.context import own_last, package_source
+        from tpuenv._internal.context import package_source, package_wheel
 
-        survey = package_source.survey(target, root)
+        survey = package_source.Survey(target, root)
         for package in _packages(target):
-            if (built := own_last.recall(lock, package, survey)) is None:
+            if (built := package_wheel.last_built(lock, package, survey)) is None:
                 return None
             found.append(built)
     return _with(lock, found, target, root)
@@ -80,9 +79,8 @@ def _with(lock: Manifest, found: Sequence["Built"], target: Target, root: Path) 
     imported = [one.name for one in packages if target.imports is None or one.name in target.imports]
     left_out = {path: why for built in found for path, why in built.left_out.items()}
     for name, why in target.unbuilt.items():
-        left_out[name] = (
-            f"The image lacks {why}. Mend that, or point `requirements-from` at a file that doesn't need it."
-        )
+        hint = "Fix that, or point `requirements-from` at a file that doesn't need it."
+        left_out[name] = f"The image lacks {why}. {hint}"
     # A backend may compute requirements that can't be read from the project's files.
     known = {*lock.wanted_versions, *LIBTPUS, *target.without, *target.replaced}
     for built in found:
@@ -91,10 +89,6 @@ def _with(lock: Manifest, found: Sequence["Built"], target: Target, root: Path) 
                 f"The wheel of {built.package.name} requires {name}, which is not in the lock. "
                 "Add it to the target's `requirements`, or to `without`."
             )
-    lock = replace(
-        lock,
-        packages=packages,
-        named=tuple(sorted({*lock.named, *imported})) if imported else lock.named,
-        left_out=left_out,
-    )
+    named = tuple(sorted({*lock.named, *imported})) if imported else lock.named
+    lock = replace(lock, packages=packages, named=named, left_out=left_out)
     return project_tests.added(lock, target, root)

@@ -4,14 +4,13 @@ from typing import Any
 
 import tomli_w
 from packaging.pylock import Pylock, PylockValidationError
-from packaging.version import Version
 
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.index.wheels import Catalogue, Platform
-from tpuenv._internal.lock.stage import Lock
+from tpuenv._internal.lock.lockfile import Lock
 from tpuenv._internal.model.manifest import Pin, Wheel
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.resolver import resolution
+from tpuenv._internal.resolver import resolvers
 from tpuenv.errors import FaultError
 
 
@@ -36,7 +35,7 @@ def text(lock: Lock, store: Store, no_tpu: bool = False) -> str:
     manifest = lock.manifest
     catalogue = Catalogue(store, Platform(manifest.interpreter.version, manifest.as_of))
     pins = {pin.name: pin for pin in manifest.wheels if not pin.member}
-    versions: dict[str, Version] = resolution.parse(lock.body).versions
+    versions = resolvers.parse(lock.body).versions
     pins |= {name: catalogue.pin(name, version) for name, version in versions.items() if name not in pins}
     document = {
         "lock-version": "1.0",
@@ -48,8 +47,6 @@ def text(lock: Lock, store: Store, no_tpu: bool = False) -> str:
     try:
         Pylock.from_dict(document)
     except PylockValidationError as error:
-        raise FaultError(
-            f"The lock of {manifest.target} makes no valid pylock.toml: {error}.",
-            "Install from its requirements.txt instead.",
-        ) from None
+        message = f"The lock of {manifest.target} makes no valid pylock.toml: {error}."
+        raise FaultError(message, "Install from its requirements.txt instead.") from None
     return tomli_w.dumps(document)

@@ -1,4 +1,4 @@
-"""A target that points at the project's own files has the dependencies that those name now."""
+"""Reading `requirements-from`, which gives a target the dependencies that the project's files name now."""
 
 import dataclasses
 import re
@@ -13,8 +13,10 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.model import target as targets
+from tpuenv._internal.model.manifest import OwnPackage
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target, TargetFile
+from tpuenv._internal.utils import files
 from tpuenv.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,11 +33,20 @@ def followed(project: Project, target: Target) -> Target:
         return targets.merge(target.path, own, parent)
     # The readers take long to import, and the shipped targets need none.
     from tpuenv._internal.requirements import own_package, reading
+    from tpuenv._internal.requirements.declared import UNNAMED
 
     paths = [project.folder / name for name in own.requirements_from]
     declared = reading.read(paths, own.extras, None, project.folder)
     declared.replace_lines(own.instead)
-    _require_usable(declared, target)
+    for line in declared.lines:
+        if line.requirement.name == UNNAMED:
+            declared.refuse(line.origin, line.text, "It doesn't name its package: write NAME @ ADDRESS.")
+    if declared.refusals:
+        first = declared.refusals[0]
+        raise InputError(
+            f"{first.origin}: {first.text[:200]}: {first.reason}",
+            f"Fix that line, or put another in its place under [instead] in {target.path}.",
+        )
     made = with_dependencies(target.path, own, declared, parent)
     if not declared.suits(made.python):
         raise InputError(
@@ -44,20 +55,6 @@ def followed(project: Project, target: Target) -> Target:
         )
     unbuilt = made.unbuilt | own_package.not_carried(declared)
     return dataclasses.replace(made, unbuilt={x: why for x, why in unbuilt.items() if x not in made.without})
-
-
-def _require_usable(declared: "Dependencies", target: Target) -> None:
-    from tpuenv._internal.requirements.declared import UNNAMED
-
-    for line in declared.lines:
-        if line.requirement.name == UNNAMED:
-            declared.refuse(line.origin, line.text, "It doesn't name its package: write NAME @ ADDRESS.")
-    if declared.refusals:
-        first = declared.refusals[0]
-        raise InputError(
-            f"{first.origin}: {first.text[:200]}: {first.reason}",
-            f"Mend that line, or put another in its place under [instead] in {target.path}.",
-        )
 
 
 def expanded(own: TargetFile, declared: "Dependencies", parent: Target | None) -> TargetFile:
@@ -85,7 +82,7 @@ def expanded(own: TargetFile, declared: "Dependencies", parent: Target | None) -
 
 
 def with_dependencies(path: Path, own: TargetFile, declared: "Dependencies", parent: Target | None) -> Target:
-    """The parent's versions stay wherever they can, but its bounds don't hold the project back."""
+    """Gives the target with the dependencies added. The parent's bounds go, and its pins stay preferred."""
     names = {package.name for package in declared.packages}
     base = parent and dataclasses.replace(
         parent, requirements=tuple(_unbounded(one) for one in parent.requirements if one.name not in names)
@@ -98,8 +95,16 @@ def with_dependencies(path: Path, own: TargetFile, declared: "Dependencies", par
 
 
 def _unbounded(requirement: Requirement) -> Requirement:
-    """A bound on libtpu stays, since it gives both frameworks one runtime."""
+    """Drops the requirement's bounds. Those on libtpu stay, since they give both frameworks one runtime."""
     found = copy(requirement)
     if found.name not in LIBTPUS:
         found.specifier = SpecifierSet()
     return found
+
+
+def build_requirements(package: OwnPackage, root: Path) -> tuple[str, ...]:
+    """Reads `requires` from the `[build-system]` of one of the project's own packages."""
+    path = root / package.folder / "pyproject.toml"
+    system = files.read_toml(path, files.CHUNK).get("build-system") if path.is_file() else None
+    asked = system.get("requires") if isinstance(system, dict) else None
+    return tuple(sorted(map(str, asked))) if isinstance(asked, list) else ()

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from tpuenv._internal.model.manifest import Manifest, Wheel, site_packages
 from tpuenv._internal.network.settings import PYPI_FILES
@@ -56,12 +57,8 @@ def header(lock: Manifest) -> str:
         paragraphs += ["", "Where the image differs:", *(f"- {line}" for line in differences)]
     if lock.forced:
         paragraphs += ["", "Forced against these rules:", *(f"- {line}" for line in lock.forced)]
-    wrapper = textwrap.TextWrapper(
-        106, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
-    lines = []
-    for paragraph in paragraphs:
-        lines += wrapper.wrap(paragraph) if paragraph else [""]
+    wrap = partial(textwrap.wrap, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    lines = [line for paragraph in paragraphs for line in wrap(paragraph, 106) or [""]]
     return "".join(f"# {line}".rstrip() + "\n" for line in ("", *lines, ""))
 
 

@@ -1,4 +1,4 @@
-"""Each framework's own libtpu."""
+"""Choosing a libtpu for each framework, and pinning those that are on no index."""
 
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote
@@ -21,8 +21,6 @@ from tpuenv._internal.model.manifest import (
     site_packages,
 )
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.resolver.resolution import Resolution, Resolver
-from tpuenv._internal.resolver.resolver_errors import Unsolvable
 from tpuenv._internal.utils import ui
 from tpuenv.errors import ResolutionError, UnreachableError
 
@@ -38,38 +36,12 @@ def nightly_url(version: Version) -> str:
     return f"{BUCKETS}/{bucket}/wheels/libtpu-nightly/libtpu_nightly-{quote(spelled)}-py3-none-any.whl"
 
 
-def asking_if_needed(resolver: Resolver, catalogue: Catalogue) -> Resolver:
-    """Gives a resolver that asks the index for libtpu only when an earlier pin can't simply stay."""
-    libtpu = catalogue.origins.libtpu
-
-    def resolve(
-        requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
-    ) -> Resolution:
-        if not libtpu.is_asked:
-            try:
-                found = resolver(requirements, constraints, prefer)
-                version = found.versions.get(LIBTPU)
-                stays = version == prefer.get(LIBTPU) and version in catalogue.pinnable(LIBTPU)
-                if version is None or stays:
-                    return found
-            except Unsolvable as error:
-                if LIBTPU not in error.packages:
-                    raise
-            libtpu.ask_index()
-        if libtpu.is_refused and (pinned := catalogue.pinnable(LIBTPU)):
-            # A release with a hash is worth more than a later one that would have none.
-            prefer = {LIBTPU: max(pinned), **prefer}
-        return resolver(requirements, constraints, prefer)
-
-    return resolve
-
-
 def choose(
     versions: Mapping[str, Version],
     resolved: Sequence[Wheel],
-    shared: bool,
     catalogue: Catalogue,
     earlier: Sequence[Wheel],
+    shared: bool,
 ) -> tuple[tuple[Runtime, ...], list[Wheel]]:
     """Gives each framework's runtime, and the wheels that they need beyond the `resolved` ones.
 
@@ -78,21 +50,24 @@ def choose(
     """
     site = site_packages(catalogue.platform.minor)
     installed = next(((name, versions[name]) for name in LIBTPUS if name in versions), None)
-    libraries = Catalogue(catalogue.store, catalogue.platform, any_python=True, origins=catalogue.origins)
+    libraries = Catalogue(catalogue.store, catalogue.platform, catalogue.origins, any_python=True)
     keep = frozenset(wheel.sha256 for wheel in earlier)
     installed_pin = next((wheel for wheel in resolved if wheel.name == LIBTPU), None)
+    frameworks = {framework: package for framework, package in _PACKAGES.items() if package in versions}
+    if installed_pin and not frameworks:
+        frameworks = {"other": LIBTPU}
     chosen: list[Runtime] = []
     extra: list[Wheel] = []
-    for framework, package in _PACKAGES.items():
-        if package not in versions:
-            continue
+    for framework, package in frameworks.items():
         is_first = not chosen
         if installed and (shared or is_first):
             name, version = installed
-        elif wanted := rules.runtime(package, versions[package], catalogue.release):
-            name, version = wanted.name, _version(wanted, installed, libraries, package, versions[package])
-        else:
+        elif not (wanted := rules.runtime(package, versions[package], catalogue.release)):
             continue
+        elif installed and installed[0] == wanted.name == LIBTPU and installed[1] in wanted.specifier:
+            name, version = installed
+        else:
+            name, version = wanted.name, _version(wanted, libraries, package, versions[package])
         pin: Wheel | None
         if name == "libtpu-nightly":
             pin = next((wheel for wheel in earlier if wheel.url == nightly_url(version)), None)
@@ -107,48 +82,25 @@ def choose(
             version=str(version),
             url=pin.url if pin else nightly_url(version),
             path=f"{site}/torch_xla/lib/libtpu.so" if is_own_copy else f"{site}/{LIBRARY}",
-            sha256=_hash(pin),
+            sha256=pin.sha256 if pin and pin.sha256 != UNPINNED else None,
         )
         # The resolver knows neither of a second copy nor of a nightly, so their wheels are added here.
         if pin and (is_own_copy or (is_first and name == "libtpu-nightly")):
             wheel = _wheel(runtime, pin.sha256, pin.size, catalogue.platform.minor)
             extra.append(replace(wheel, login=pin.login, index=pin.index))
         chosen.append(runtime)
-    if installed_pin and not chosen:
-        other = Runtime(
-            framework="other",
-            name=LIBTPU,
-            version=installed_pin.version,
-            url=installed_pin.url,
-            path=f"{site}/{LIBRARY}",
-            sha256=_hash(installed_pin),
-        )
-        chosen.append(other)
     return tuple(chosen), extra
 
 
-def _hash(pin: Wheel | None) -> str | None:
-    return pin.sha256 if pin and pin.sha256 != UNPINNED else None
-
-
-def _version(
-    wanted: Requirement,
-    installed: tuple[str, Version] | None,
-    libraries: Catalogue,
-    package: str,
-    release: Version,
-) -> Version:
-    """Chooses the libtpu for one release of a framework. The installed one is taken if it suits."""
+def _version(wanted: Requirement, libraries: Catalogue, package: str, release: Version) -> Version:
+    """Chooses the newest libtpu that one release of a framework accepts."""
     if wanted.name == "libtpu-nightly":
         return Version(next(iter(wanted.specifier)).version)
-    if installed and installed[0] == wanted.name and installed[1] in wanted.specifier:
-        return installed[1]
     if offered := libraries.matching(wanted.name, wanted.specifier):
         return offered[-1]
-    framework = ui.display(package)
+    framework, as_of = ui.display(package), libraries.platform.as_of
     raise ResolutionError(
-        f"{framework} {release} needs {wanted}, which the index doesn't have "
-        f"as of {libraries.platform.as_of}.",
+        f"{framework} {release} needs {wanted}, which the index doesn't have as of {as_of}.",
         f"Choose another {framework}, or a later date.",
         packages=[package, wanted.name],
     )
@@ -169,7 +121,7 @@ def _wheel(runtime: Runtime, sha256: str, size: int, python: str) -> Wheel:
 
 
 def keep_apart(wheels: Sequence[Wheel], runtimes: Sequence[Runtime]) -> tuple[Wheel, ...]:
-    """With two runtimes, patches the installed one so that it doesn't announce itself to both frameworks."""
+    """With two runtimes, patches the installed one so that importing it doesn't redirect torch_xla."""
     if len({runtime.path for runtime in runtimes}) < 2:
         return tuple(wheels)
     found = []
@@ -185,7 +137,7 @@ def fetch(lock: Manifest, store: Store) -> tuple[Manifest, list[str]]:
     for runtime in {runtime.url: runtime for runtime in lock.unpinned}.values():
         subject = f"{runtime.name} {runtime.version} for {runtime.framework}"
         if runtime.name == LIBTPU:
-            # The lock was just made, and would have its pin if the index had given one.
+            # The lock was just made, so it would have the hash if the index had given one.
             failures.append(f"{subject}: the package index refuses it.")
             continue
         try:
@@ -201,9 +153,8 @@ def fetch(lock: Manifest, store: Store) -> tuple[Manifest, list[str]]:
 
 def _obtain(runtime: Runtime, store: Store) -> tuple[str, int]:
     version = Version(runtime.version)
-    brought = [
-        path for path, own in libtpu_files.brought(runtime.name, store) if own.public == version.public
-    ]
+    local = libtpu_files.local_wheels(runtime.name, store)
+    brought = [path for path, own in local if own.public == version.public]
     with store.cache.scratch() as scratch:
         if brought:
             # One build was published under several names, so the exact one is taken first.

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from tpuenv._internal.compat.releases import LIBTPU
-from tpuenv._internal.lock import freshness, runtimes, stage
-from tpuenv._internal.lock.stage import Lock, Options
+from tpuenv._internal.lock import freshness, lockfile, runtimes, stage
+from tpuenv._internal.lock.lockfile import Lock
+from tpuenv._internal.lock.start import Options
 from tpuenv._internal.model.manifest import Manifest
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
@@ -36,13 +37,13 @@ def save(
     project: Project, target: Target, lock: Lock, store: Store, options: Options, fetch_runtimes: bool
 ) -> Update:
     """Makes `lock` the target's. Its files are written only if they change."""
-    before = stage.read(project, target)
+    before = lockfile.read(project, target)
     unfetched: list[str] = []
     if fetch_runtimes:
         pinned, unfetched = runtimes.fetch(lock.manifest, store)
         lock = replace(lock, manifest=pinned)
     if lock != before or freshness.problems(project, target):
-        stage.write(project, target, lock, options.overwrite)
+        lockfile.write(project, target, lock, options.overwrite)
     for one in lock.behind:
         ui.say(str(one))
     for name in sorted(options.upgrade_packages - _versions(lock.manifest).keys()):
@@ -52,7 +53,7 @@ def save(
 
 def current_or_new(project: Project, target: Target, store: Store, options: Options) -> Lock:
     """Gives the lock as it is, unless it is stale or lacks a libtpu that the index might have by now."""
-    existing = stage.read(project, target)
+    existing = lockfile.read(project, target)
     lacks_libtpu = existing and any(one.name == LIBTPU for one in existing.manifest.unpinned)
     if existing is None or lacks_libtpu or freshness.problems(project, target):
         return stage.make(project, target, store, options)

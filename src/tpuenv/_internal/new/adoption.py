@@ -15,7 +15,8 @@ from tpuenv._internal.debian import pinning
 from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.lock import requirements_from
 from tpuenv._internal.lock import stage as locking
-from tpuenv._internal.lock.stage import Lock, Options
+from tpuenv._internal.lock.lockfile import Lock
+from tpuenv._internal.lock.start import Options, Start, latest_catalogue
 from tpuenv._internal.model import target
 from tpuenv._internal.model.manifest import Wheel, filename
 from tpuenv._internal.model.project import Project
@@ -45,32 +46,34 @@ class Adoption:
     """What the user chose outright."""
     declared: Dependencies
     nearest: bool
-    """Takes the nearest thing that works in place of a refused line."""
-    mended: list[Refusal] = field(default_factory=list)
-    _released: list[Requirement] = field(default_factory=list)
-    _built: list[Wheel] = field(default_factory=list)
+    """Whether a refused line is replaced by the nearest thing that works."""
     from_index: Collection[str] = ()
     """The packages that the user takes from the index, in place of the sources that the project names."""
     may_loosen: bool = True
     """Whether `nearest` also settles a conflict for which another Python may be the better way out."""
     sourceless: dict[str, Refusal] = field(default_factory=dict)
     """The packages whose path or address is left out, and which therefore must not be in the lock."""
-    _private: dict[str, str] = field(default_factory=dict)
-    """The lines whose packages are on another index than the main one, each with its package."""
-    _instead: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._instead |= self.settings.instead
+        self.changed: list[Refusal] = []
+        self._released: list[Requirement] = []
+        self._built: list[Wheel] = []
+        self._private: dict[str, str] = {}
+        """The lines whose packages are on another index than the main one, each with its package."""
+        self._instead = dict(self.settings.instead)
         self.declared.replace_lines(self._instead)
 
     @property
     def kept(self) -> dict[str, Version]:
         return {name: Version(version) for name, version in self.project.lock(self.parent).versions.items()}
 
+    @property
+    def _without(self) -> set[str]:
+        return set(map(canonicalize_name, self.settings.without))
+
     def content(self) -> TargetFile:
         """Gives what the target's file would say, as the dependencies now stand."""
-        declared, content = self.declared, self.settings
-        out = set(map(canonicalize_name, content.without))
+        declared, content, out = self.declared, self.settings, self._without
         wanted = [line.requirement for line in declared.lines if line.requirement.name not in out]
         if declared.is_complete and content.imports is None:
             # Such a list has hundreds of packages, and importing each would prove little.
@@ -81,11 +84,10 @@ class Adoption:
             return msgspec.structs.replace(content, instead=dict(self._instead))
         moving = availability.released(wanted, self.parent, self.project.lock(self.parent))
         loosened = [str(one) for one in (*moving, *self._released) if one.name not in out]
-        # Nothing of the index's may stand in for a package of the project's own.
+        # The index must not supply a package with the name of one of the project's own.
         without = (*content.without, *(package.name for package in declared.packages))
-        content = msgspec.structs.replace(
-            content, requirements=(*loosened, *content.requirements), without=without
-        )
+        requirements = (*loosened, *content.requirements)
+        content = msgspec.structs.replace(content, requirements=requirements, without=without)
         return requirements_from.expanded(content, declared, self.parent)
 
     def draft(self) -> Target:
@@ -102,13 +104,11 @@ class Adoption:
         """Makes the lock, and doesn't write it."""
         self._take_users_choices()
         self._drop_unknown_system_packages(store)
-        self._settle(self.declared.refusals + list(self._examine(store)))
+        self._settle(self.declared.refusals + self._examine(store))
         for _ in range(MAX_ROUNDS):
-            made = self.draft()
+            made, options = self.draft(), Options(upgrade=True, pinned=tuple(self._built))
             try:
-                found = locking.make(
-                    self.project, made, store, Options(upgrade=True, pinned=tuple(self._built))
-                )
+                found = locking.make(self.project, made, store, options)
             except ResolutionError as error:
                 self._give_way(error, made)
                 continue
@@ -120,7 +120,7 @@ class Adoption:
     def _guard_sources(self, found: Lock) -> bool:
         """Fails if a change has moved a package to the index. Says whether it has kept any more out."""
         sources.refuse_strangers(self.sourceless, found.manifest)
-        changed = {one.text: one for one in self.mended}
+        changed = {one.text: one for one in self.changed}
         private = {name: changed[text] for text, name in self._private.items() if text in changed}
         sources.refuse_strangers(private, found.manifest, only_main=True)
         # Otherwise a later `lock` would take them from the index, once a new dependency asks for them.
@@ -133,27 +133,23 @@ class Adoption:
         self.settings = msgspec.structs.replace(self.settings, without=(*self.settings.without, *names))
 
     def explain(self, found: Lock) -> None:
+        """Notes what the user may not expect of the lock."""
         project_files.report_left_out(self.draft(), self.project.folder)
-        versions = found.manifest.versions
+        versions, notes = found.manifest.versions, self.declared.notes
         for one in self.parent.requirements:
             has_moved = one.name in versions and not one.specifier.contains(versions[one.name], True)
             if has_moved and one.name not in STACK:
-                self.declared.notes.append(
-                    f"{self.parent.name}'s {one} gives way, since the project can't have it."
-                )
-        self.declared.notes += map(str, found.behind)
+                notes.append(f"{self.parent.name}'s {one} gives way, since the project can't have it.")
+        notes.extend(map(str, found.behind))
 
     def _take_users_choices(self) -> None:
         """Applies `--from-index` and `--without` to the lines with an address, so that it isn't fetched."""
-        out = set(map(canonicalize_name, self.settings.without))
-        sourced: list[tuple[str, Line | Refusal, set[str]]] = [
-            (sources.package_of(one.text), one, set()) for one in self.declared.refusals
-        ]
-        sourced += [
-            (availability.likely_name(x), x, x.requirement.extras)
-            for x in self.declared.lines
-            if x.requirement.url
-        ]
+        sourced: list[tuple[str, Line | Refusal, set[str]]] = []
+        for refusal in self.declared.refusals:
+            sourced.append((sources.package_of(refusal.text), refusal, set()))
+        for one in self.declared.lines:
+            if one.requirement.url:
+                sourced.append((availability.likely_name(one), one, one.requirement.extras))
         if unknown := set(self.from_index) - {name for name, _, _ in sourced} - self.sourceless.keys():
             raise InputError(f"No line takes {min(unknown)} from an address.", "Check --from-index.")
         self.sourceless = {name: one for name, one in self.sourceless.items() if name not in self.from_index}
@@ -161,21 +157,19 @@ class Adoption:
             if name in self.from_index:
                 plain = target.with_extras(name, extras)
                 self._replace([Refusal(line.origin, line.text, "It is taken from the index.", plain)])
-            elif name in out:
+            elif name in self._without:
                 self._replace([Refusal(line.origin, line.text, f"{name} is kept out.")])
 
     def _drop_unknown_system_packages(self, store: Store) -> None:
-        """A Dockerfile may be for Ubuntu, or for another release of Debian."""
-        named = self.declared.system_packages
+        """Drops the system packages that Debian lacks, since a Dockerfile may be for another system."""
+        named, not_carried = self.declared.system_packages, self.declared.not_carried
         for name in pinning.unknown(store, list(named)) if named else ():
-            self.declared.not_carried.append(
-                f"{named[name]}: the system package {name}, which Debian 12 lacks"
-            )
+            not_carried.append(f"{named[name]}: the system package {name}, which Debian 12 lacks")
             self._instead[f"{APT} {name}"] = ""
         self.declared.replace_lines(self._instead)
 
     def _give_way(self, error: ResolutionError, made: Target) -> None:
-        """Changes one thing that the error blames, so that the next round may succeed. Or it fails."""
+        """Changes one thing that the error blames, so that the next round may succeed, or else fails."""
         if isinstance(error, Contradiction):
             if self._leave_out(error):
                 return
@@ -188,6 +182,7 @@ class Adoption:
         self._settle(blamed)
 
     def settle_unchecked(self) -> None:
+        """Does what can be done of `resolve` with no network, for `--no-lock`."""
         reason = "Its package's name is known only once it is built: write NAME @ ADDRESS, or drop --no-lock."
         self._take_users_choices()
         unnamed = [line for line in self.declared.lines if line.requirement.name == UNNAMED]
@@ -198,70 +193,59 @@ class Adoption:
             self._keep_out(names)
         self.draft()
 
-    def check_python(self) -> None:
-        python = self.settings.python or self.declared.python or self.parent.python
-        if not self.declared.suits(python):
-            raise InputError(
-                f"The project needs Python {self.declared.requires_python}, and the target has {python}.",
-                "Give another with --python.",
-            )
-
-    def outlook(self, store: Store) -> Catalogue:
+    def catalogue(self, store: Store) -> Catalogue:
         """Gives the indexes as they are today, or on the user's date."""
-        latest = locking.outlook(self.project, self.draft(), store, Options(upgrade=True))
-        platform = replace(latest.platform, as_of=self.settings.as_of or latest.platform.as_of)
-        return Catalogue(store, platform, origins=latest.origins)
+        latest = latest_catalogue(self.project, self.draft(), store, Options(upgrade=True))
+        return latest.at(as_of=self.settings.as_of)
 
-    def _examine(self, store: Store) -> Iterator[Refusal]:
+    def _examine(self, store: Store) -> list[Refusal]:
         """Moves the date as far as the lines need, reads each source, and finds what can't be had."""
-        catalogue, out = self.outlook(store), set(map(canonicalize_name, self.settings.without))
-        lines = [x for x in self.declared.lines if x.requirement.name not in out]
+        catalogue = self.catalogue(store)
+        lines = [line for line in self.declared.lines if line.requirement.name not in self._without]
         lines = [line for line in lines if catalogue.platform.applying([line.requirement])]
         listed = [line for line in lines if not line.requirement.url]
         with_xla = any(requirement.name == "torch-xla" for requirement in self.draft().requirements)
-        refusals = list(
-            filter(
-                None, parallel.each(lambda x: availability.refusal(x, catalogue, with_xla), listed, WORKERS)
-            )
-        )
+        answers = parallel.each(lambda line: availability.refusal(line, catalogue, with_xla), listed, WORKERS)
+        refusals = [answer for answer in answers if answer]
         for line in listed:
             name = line.requirement.name
             if name not in STACK and catalogue.origins.listings(name)[0][0]:
                 self._private[public(line.text)] = name
-        yield from refusals
         if not self.settings.as_of:
             self._move_date(catalogue, [parse_requirement(x.instead) for x in refusals if x.instead])
-        builder = locking.begin(self.project, self.draft(), store, Options(upgrade=True)).sources
-        refused = {(one.origin, one.text) for one in refusals}
-        yield from self._unbuildable([x for x in listed if (x.origin, x.text) not in refused], builder)
-        unfetched = []
-        for line in (line for line in lines if line.requirement.url):
+        builder = Start(self.project, self.draft(), store, Options(upgrade=True)).sources
+        available = [line for line, answer in zip(listed, answers, strict=True) if not answer]
+        refusals += self._unbuildable(available, builder)
+        return refusals + self._unfetchable([x for x in lines if x.requirement.url], builder, catalogue)
+
+    def _unfetchable(self, lines: Sequence[Line], builder: Sources, latest: Catalogue) -> list[Refusal]:
+        """Fetches the lines that have an address, and names those that had no name."""
+        refusals, unsafe = [], []
+        for line in lines:
+            address = line.requirement.url or ""
             try:
-                self._built.append(builder.direct(line.requirement.url or ""))
+                self._built.append(builder.direct(address))
             except (FaultError, InputError, OutsideError) as error:
-                refusal = availability.unfetched(line, error, catalogue)
+                refusals.append(availability.unfetched(line, error, latest))
                 # Only the address of a public wheel says which release of the index is the same thing.
-                address = line.requirement.url or ""
-                if not (
-                    refusal.instead and filename(address).endswith(".whl") and sources.is_public(address)
-                ):
-                    unfetched.append(refusal)
-                yield refusal
+                is_public_wheel = filename(address).endswith(".whl") and sources.is_public(address)
+                if not (refusals[-1].instead and is_public_wheel):
+                    unsafe.append(refusals[-1])
                 continue
             if line.requirement.name == UNNAMED:
                 line.requirement.name = self._built[-1].name
                 self._instead[public(line.text)] = str(line.requirement)
         # Left out, such a name could still come in from the index, as another package's dependency.
-        if unfetched and self.nearest:
-            raise Refused(unfetched, "Mend each address or login, or name it with --from-index or --without.")
+        if unsafe and self.nearest:
+            raise Refused(unsafe, "Fix each address or login, or name it with --from-index or --without.")
+        return refusals
 
     def _move_date(self, catalogue: Catalogue, suggested: Sequence[Requirement]) -> None:
         made, before = self.draft(), self.project.lock(self.parent).as_of
         names = {one.name for one in suggested}
-        mended = replace(
-            made, requirements=(*(x for x in made.requirements if x.name not in names), *suggested)
-        )
-        day, last = newest.needed_day(mended, catalogue, self.kept, before)
+        others = [one for one in made.requirements if one.name not in names]
+        fixed = replace(made, requirements=(*others, *suggested))
+        day, last = newest.needed_day(fixed, catalogue, self.kept, before)
         if day > before:
             self.declared.notes.append(f"The date moves from {before} to {day}, for {last}.")
             # A target that follows the project has no date, so that `lock` can move it again.
@@ -275,7 +259,7 @@ class Adoption:
             versions = sorted(bounds.filter(builder.catalogue.sdists(name)))
             if versions and not builder.catalogue.matching(name, bounds):
                 try:
-                    self._built.append(builder.pin(name, versions[-1], frozenset()))
+                    self._built.append(builder.pin(name, versions[-1]))
                 except FaultError as error:
                     yield availability.unbuilt(line, error)
 
@@ -283,13 +267,13 @@ class Adoption:
         """Takes what each refusal suggests in place of its line, or fails if the user didn't allow that."""
         if refusals and not self.nearest:
             raise Refused(refusals, "Change those lines, or add --nearest to take what is suggested.")
-        self.sourceless |= sources.left_out(refusals, can_check)
+        self.sourceless = self.sourceless | sources.left_out(refusals, can_check)
         self._replace(refusals)
         if not (self.declared.lines or all(one.instead for one in refusals)):
             raise Refused(refusals, "Change those lines: without them, nothing that was asked for is left.")
 
     def _replace(self, refusals: Sequence[Refusal]) -> None:
-        self.mended += refusals
+        self.changed += refusals
         self._instead |= {one.text: one.instead for one in refusals}
         self.declared.replace_lines(self._instead)
 
@@ -322,7 +306,7 @@ class Adoption:
         return [line for line in lines if line.requirement.name in error.packages]
 
     def _blamed(self, error: ResolutionError) -> list[Refusal]:
-        """Chooses the lines to change. The TPU stack's give way last, and only a machine's list loses any."""
+        """Chooses the lines to loosen, the TPU stack's last. Only a machine's list may lose a line."""
 
         def unbounded(lines: list[Line]) -> list[Refusal]:
             bounded = [line for line in lines if line.requirement.specifier]

@@ -10,18 +10,17 @@ from packaging.version import Version
 
 from tpuenv._internal.compat import matched, releases
 from tpuenv._internal.compat.families import FAMILIES
-from tpuenv._internal.index import extra_indexes
+from tpuenv._internal.index.extra_indexes import may_do_without
 from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.model.manifest import Manifest, filename
 from tpuenv._internal.model.target import Target, with_extras
 from tpuenv._internal.requirements.declared import UNNAMED, Line, Refusal
-from tpuenv._internal.resolver.newest import usable_releases
 from tpuenv._internal.utils import logins, variables
 from tpuenv.errors import OutsideError, TpuenvError
 
 
 def loosened(wanted: Requirement) -> str:
-    """Spells the requirement without its bounds."""
+    """Gives the requirement without its bounds."""
     return with_extras(wanted.name, wanted.extras)
 
 
@@ -31,7 +30,7 @@ def refusal(line: Line, catalogue: Catalogue, with_xla: bool) -> Refusal | None:
     if wanted.name == "libtpu-nightly":
         return None
     catalogue.look_up(wanted.name, wanted.specifier)
-    usable, offered = usable_releases(wanted.name, catalogue), catalogue.offered(wanted.name)
+    usable, offered = catalogue.usable(wanted.name), catalogue.offered(wanted.name)
     asked = list(wanted.specifier.filter(offered))
     if not offered:
         reason = f"The index has no package {wanted.name}."
@@ -51,11 +50,8 @@ def refusal(line: Line, catalogue: Catalogue, with_xla: bool) -> Refusal | None:
         if not (reason or set(asked) & set(usable)):
             reason = f"No torch_xla for Python {python} goes with it; --from jax-only has none."
     if wanted.name == "jax":
-        usable = [
-            v
-            for v in usable
-            if not releases.find("jax", v) or matched.jaxlib_of(v) in catalogue.wheels("jaxlib")
-        ]
+        jaxlibs = catalogue.wheels("jaxlib")
+        usable = [v for v in usable if not releases.find("jax", v) or matched.jaxlib_of(v) in jaxlibs]
         if not (reason or set(asked) & set(usable)):
             reason = f"The index lacks its jaxlib for Python {python}."
     return Refusal(line.origin, line.text, reason, _nearest(wanted, usable)) if reason else None
@@ -85,21 +81,16 @@ def unbuilt(line: Line, error: TpuenvError) -> Refusal:
     return Refusal(line.origin, line.text, _reason(error))
 
 
-def may_be_private(line: Line, error: TpuenvError, catalogue: Catalogue) -> bool:
-    """Says whether an address that failed may hold a package which the index only has the name of."""
-    address = line.requirement.url or ""
-    if variables.VARIABLE.search(address) or logins.split(address)[1] or "ssh://" in address:
-        return True
-    return isinstance(error, OutsideError) and not extra_indexes.may_do_without(address, catalogue.store)
-
-
 def unfetched(line: Line, error: TpuenvError, catalogue: Catalogue) -> Refusal:
     """Refuses an address that failed, and suggests the index's release of what seems the same package."""
     wanted, reason = Requirement(loosened(line.requirement)), _reason(error)
-    if may_be_private(line, error, catalogue):
+    address = line.requirement.url or ""
+    has_login = variables.VARIABLE.search(address) or logins.split(address)[1] or "ssh://" in address
+    # Such an address may hold a private package, and the index a stranger's package of the same name.
+    if has_login or (isinstance(error, OutsideError) and not may_do_without(address, catalogue.store)):
         return Refusal(line.origin, line.text, reason)
-    last, wanted.name = filename(line.requirement.url or ""), likely_name(line)
-    usable = usable_releases(wanted.name, catalogue) if re.fullmatch(r"[\w-]+", wanted.name) else []
+    last, wanted.name = filename(address), likely_name(line)
+    usable = catalogue.usable(wanted.name) if re.fullmatch(r"[\w-]+", wanted.name) else []
     if last.endswith(".whl") and (found := re.match(r"[^-]+-(\d+(?:\.\d+)*)", last)):
         wanted.specifier = SpecifierSet(f"=={found[1]}")
         return Refusal(line.origin, line.text, reason, _nearest(wanted, usable))

@@ -1,4 +1,4 @@
-"""The ways in which `new` refuses a project. None of them takes more than a screen."""
+"""The errors with which `new` refuses a project. Each is kept short enough for one screen."""
 
 from collections.abc import Sequence
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ from tpuenv._internal.utils import logins, ui, variables
 from tpuenv.errors import FaultError, InputError, ResolutionError
 
 MAX_SHOWN = 4
-_MAX_ACCOUNT = 8
+_MAX_LINES = 8
 
 
 class Refused(FaultError):
@@ -21,9 +21,8 @@ class Refused(FaultError):
     def __init__(self, refusals: Sequence[Refusal], hint: str) -> None:
         shown = [one.briefly() for one in refusals[:MAX_SHOWN]]
         if rest := refusals[MAX_SHOWN:]:
-            shown.append(
-                f"Nor can these, whose reasons --json gives: {listing.some(one.text[:40] for one in rest)}"
-            )
+            others = listing.some(one.text[:40] for one in rest)
+            shown.append(f"Nor can these, whose reasons --json gives: {others}")
         super().__init__("These can't work as they are:" + ui.indented(shown), hint)
         self.refusals = refusals
 
@@ -44,16 +43,16 @@ def refuse_secrets(made: Target) -> None:
                 f"An address on {urlsplit(url).hostname} holds a credential, which would reach the target.",
                 "Write a variable like ${TOKEN} in its place, and export that.",
             )
-        # Later, this would pass for an address that is gone, for which the index's package may stand in.
+        # An unset variable fails here. Later it would look like a dead address, and suggest the index's.
         variables.filled(url)
 
 
 def unresolved(error: ResolutionError, lines: Sequence[Line], nearest: bool) -> Unresolved:
     """Adds the user's own lines to the error, and suits its hint to `new`, which has no --force."""
-    account = error.message.splitlines()
-    is_long = len(account) > _MAX_ACCOUNT and error.reason
-    message = f"{account[0]}\n{error.reason}" if is_long else "\n".join(account[: 2 * _MAX_ACCOUNT])
-    if named := [f"{line.origin}: {public(line.text)[:100]}" for line in lines[:_MAX_ACCOUNT]]:
+    explanation = error.message.splitlines()
+    is_long = len(explanation) > _MAX_LINES and error.reason
+    message = f"{explanation[0]}\n{error.reason}" if is_long else "\n".join(explanation[: 2 * _MAX_LINES])
+    if named := [f"{line.origin}: {public(line.text)[:100]}" for line in lines[:_MAX_LINES]]:
         message += f"\nThe lines that take part:{ui.indented(named)}"
     hint = error.hint.removesuffix(f" {FORCE_HINT}")
     if not nearest and any(line.requirement.specifier for line in lines):

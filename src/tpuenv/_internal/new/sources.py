@@ -18,9 +18,9 @@ from tpuenv._internal.new.errors import Refused
 from tpuenv._internal.requirements.declared import Refusal
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,120}"
-# Only what is known to say nothing of a source is listed, so that a line which we don't understand stays.
-_PLAIN_WORD = re.compile(r"(?![-.])([\w.,;<>=!~^*+()\[\]'\"-]|(?<==)\$\{\w+\})+")
-_IDLE_OPTION = re.compile(
+# These list what is known to name no source, so that a line which we don't understand counts as naming one.
+_PLAIN_ARGUMENT = re.compile(r"(?![-.])([\w.,;<>=!~^*+()\[\]'\"-]|(?<==)\$\{\w+\})+")
+_IGNORED_OPTION = re.compile(
     r"-U|-q+|--(hash|config-settings|global-option|install-option)=\S+"
     r"|--(upgrade|quiet|user|force-reinstall|ignore-installed|break-system-packages)"
     r"|--no-(deps|cache-dir|build-isolation|compile|warn-script-location)"
@@ -37,7 +37,7 @@ _BUILT_BY_CONDA = re.compile(r"file://\S*(/work(/|$)|conda-bld|feedstock_root)")
 
 
 def is_public(address: str) -> bool:
-    return extra_indexes.is_makers(address) or address.startswith(f"{PYPI_FILES}/")
+    return extra_indexes.is_vendors(address) or address.startswith(f"{PYPI_FILES}/")
 
 
 def package_of(text: str) -> str:
@@ -46,26 +46,26 @@ def package_of(text: str) -> str:
     return canonicalize_name(found[1] or found[2] or found[3]) if found else ""
 
 
-def _says_where(text: str) -> bool:
-    is_plain = all(_PLAIN_WORD.fullmatch(word) or _IDLE_OPTION.fullmatch(word) for word in text.split())
+def _names_a_source(text: str) -> bool:
+    is_plain = all(_PLAIN_ARGUMENT.fullmatch(x) or _IGNORED_OPTION.fullmatch(x) for x in text.split())
     return not is_plain or bool(_ARCHIVE.search(text))
 
 
 def left_out(refusals: Sequence[Refusal], can_check: bool) -> dict[str, Refusal]:
-    """Gives the packages that would lose their source with these lines. It fails if they can't be told."""
-    placing = [one for one in refusals if not one.instead and _says_where(one.text)]
+    """Gives the packages whose source these lines name. It fails if a line's package can't be told."""
+    placing = [one for one in refusals if not one.instead and _names_a_source(one.text)]
     named = {package_of(one.text): one for one in placing}
     if unsafe := [one for one in placing if not (can_check and package_of(one.text))]:
         raise Refused(
             unsafe,
-            "Mend or remove those lines. --nearest doesn't leave them out, since a package could then come "
+            "Fix or remove those lines. --nearest doesn't leave them out, since a package could then come "
             "from another place.",
         )
     return named
 
 
 def of_machine(origin: str, text: str) -> Iterator[tuple[str, Refusal]]:
-    """Finds the packages that a machine's list has from an address or a folder, of which it keeps none."""
+    """Finds the packages that a machine's list has from an address or a folder, which `new` drops."""
     for found in _FROZEN.finditer(text):
         name, line = canonicalize_name(found[1] or found[2] or found[3]), found[0].strip()
         address = line.partition(" @ ")[2]
@@ -82,5 +82,5 @@ def refuse_strangers(lost: Mapping[str, Refusal], lock: Manifest, *, only_main: 
         then = "{} would then come from the index, where it may be a stranger's."
         raise Refused(
             [replace(lost[name], reason=f"{lost[name].reason}\n    {then.format(name)}") for name in names],
-            "Mend those lines, or name each package with --from-index or --without.",
+            "Fix those lines, or name each package with --from-index or --without.",
         )

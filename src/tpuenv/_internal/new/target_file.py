@@ -27,34 +27,36 @@ from tpuenv.errors import InputError
 
 Table = dict[str, Any]
 _TITLE = "# Checksums of the values that `tpuenv new` worked out. Its --overwrite replaces only those."
-_RECORD = re.compile(rf"\n?^(?:{re.escape(_TITLE)}|# derived:((?: [0-9a-f]{{8}})+)) *$", re.MULTILINE)
-_TEXT_OR_COMMENT = re.compile(
-    r'"""(?:\\.|[^\\])*?"{3,5}' r"|'''.*?'{3,5}" r'|"(?:\\.|[^"\\])*"' r"|'[^']*'" r"|(#[^\n]*)", re.DOTALL
-)
+_FOOTER = re.compile(rf"\n?^(?:{re.escape(_TITLE)}|# derived:((?: [0-9a-f]{{8}})+)) *$", re.MULTILINE)
+# TOML has four kinds of string, and a # inside one starts no comment.
+_STRINGS = (r'"""(?:\\.|[^\\])*?"{3,5}', r"'''.*?'{3,5}", r'"(?:\\.|[^"\\])*"', r"'[^']*'")
+_STRING_OR_COMMENT = re.compile("|".join([*_STRINGS, r"(#[^\n]*)"]), re.DOTALL)
 
 
 class TargetDocument:
     def __init__(self, path: Path) -> None:
-        # A file that can't be read may hold settings, so it is not replaced either.
-        self.says = target.read(path) if path.is_file() else TargetFile()
+        # An unreadable file is an error, since replacing it could lose settings.
+        self._content = target.read(path) if path.is_file() else TargetFile()
         self._data = path.read_bytes() if path.is_file() else b""
         self._text = files.as_text(self._data)
-        self._derived = set(" ".join(_RECORD.findall(self._text)).split())
+        self._derived = set(" ".join(_FOOTER.findall(self._text)).split())
         self.output = user_files.claim(path, self._data.__eq__, False, "Check that file, and run this again.")
 
     @property
     def settings(self) -> TargetFile:
         """What the user has set, without the parent and the dependencies, which each `new` is given."""
         kept: Table = {}
-        for key, value in _table(self.says).items():
+        for key, value in _table(self._content).items():
             own = [item for item in _items(value) if _checksum(key, item) not in self._derived]
             if len(own) == len(_items(value)):
                 kept[key] = value
             elif own:
                 kept[key] = type(value)(own)
-        # Where nothing else gives the dependencies, `requirements` does.
-        replaced = "requirements-from" if self.says.requirements_from or self._derived else "requirements"
-        return msgspec.convert({k: v for k, v in kept.items() if k not in ("extends", replaced)}, TargetFile)
+        # In a file that `new` didn't write and that points at no files, `requirements` has the dependencies.
+        is_plain = not (self._content.requirements_from or self._derived)
+        kept.pop("requirements" if is_plain else "requirements-from", None)
+        kept.pop("extends", None)
+        return msgspec.convert(kept, TargetFile)
 
     def rewritten(self, content: TargetFile, chosen: TargetFile) -> bytes:
         """Gives the file changed to say `content`. `chosen` is the part of that which the user chose."""
@@ -70,34 +72,42 @@ class TargetDocument:
         """Says which settings were kept, and which of the dependencies are gone."""
         if kept := keys(self.settings):
             yield f"The target keeps its settings: {', '.join(kept)}."
-        before = (*self.says.requirements_from, *self.says.requirements)
+        before = (*self._content.requirements_from, *self._content.requirements)
         now = {*content.requirements_from, *content.requirements}
         if gone := [one for one in before if one not in now]:
             yield f"The target no longer names {listing.some(gone)}."
 
     def _edited(self, new: Table) -> str:
-        before, old = _RECORD.sub("", self._text).rstrip("\n") + "\n", _table(self.says)
-        added: Table = {}
+        """Gives the present text changed to say `new`. The result is read back, to be sure that it does."""
         with suppress(TOMLKitError, tomli.TOMLDecodeError):
-            document = tomlkit.parse(before)
-            spelled = {_plain(key): key for key in document}
-            for key in (key for key in old | new if old.get(key) != new.get(key)):
-                if key in spelled or isinstance(new[key], dict):
-                    _set(document, spelled.get(key, key), new.get(key))
-                else:
-                    added[key] = new[key]
-            text = document.as_string()
-            # A comment outlives the value that it stood beside.
-            orphans = Counter(_comments(before)) - Counter(_comments(text))
-            end, lines = _end_of_keys(text), "".join(f"{comment}\n" for comment in orphans.elements())
-            text = text[:end] + lines + tomli_w.dumps(added) + text[end:]
-            said = {_plain(key): value for key, value in tomli.loads(text, parse_float=str).items()}
-            if _table(msgspec.convert(said, TargetFile)) == new:
+            text = _edit(_FOOTER.sub("", self._text).rstrip("\n") + "\n", _table(self._content), new)
+            read_back = {_normalised(key): value for key, value in tomli.loads(text, parse_float=str).items()}
+            if _table(msgspec.convert(read_back, TargetFile)) == new:
                 return text
         raise InputError(
             f"{self.output.path} can't be rewritten with its settings kept.",
             "Write its tables plainly, as [name] with one key a line.",
         )
+
+
+def _edit(before: str, old: Table, new: Table) -> str:
+    """Changes the values that differ, and keeps every comment."""
+    document = tomlkit.parse(before)
+    spellings = {_normalised(key): key for key in document}
+    added: Table = {}
+    for key in old | new:
+        if old.get(key) == new.get(key):
+            continue
+        if key in spellings or isinstance(new[key], dict):
+            _set(document, spellings.get(key, key), new.get(key))
+        else:
+            added[key] = new[key]
+    text = document.as_string()
+    # A comment that stood beside a removed value gets a line of its own.
+    orphans = Counter(_comments(before)) - Counter(_comments(text))
+    comments = "".join(f"{comment}\n" for comment in orphans.elements())
+    end = _end_of_keys(text)
+    return text[:end] + comments + tomli_w.dumps(added) + text[end:]
 
 
 def keys(content: TargetFile) -> list[str]:
@@ -106,15 +116,18 @@ def keys(content: TargetFile) -> list[str]:
 
 
 def _table(content: TargetFile) -> Table:
-    """Gives what differs from a default. So `pre = false` and `checks = []` are there."""
-    plain, defaults = (
-        msgspec.to_builtins(x, builtin_types=(datetime.date,)) for x in (content, TargetFile())
-    )
-    is_set = {key: value for key, value in plain.items() if key == "format" or value != defaults[key]}
-    return {key: list(dict.fromkeys(x)) if isinstance(x, list | tuple) else x for key, x in is_set.items()}
+    """Gives the settings that differ from their defaults, even by `false` or `[]`, with no item twice."""
+    values = msgspec.to_builtins(content, builtin_types=(datetime.date,))
+    defaults = msgspec.to_builtins(TargetFile())
+    table = {}
+    for key, value in values.items():
+        if key == "format" or value != defaults[key]:
+            table[key] = list(dict.fromkeys(value)) if isinstance(value, list | tuple) else value
+    return table
 
 
 def _items(value: Any) -> list[Any]:
+    """Splits a value into the parts that each have a checksum."""
     if isinstance(value, dict):
         return list(value.items())
     return value if isinstance(value, list) and value else [value]
@@ -129,16 +142,16 @@ def _checksums(table: Table) -> Iterator[str]:
 
 
 def _comments(text: str) -> list[str]:
-    return [comment.rstrip() for comment in _TEXT_OR_COMMENT.findall(text) if comment]
+    return [comment.rstrip() for comment in _STRING_OR_COMMENT.findall(text) if comment]
 
 
-def _plain(key: str) -> str:
+def _normalised(key: str) -> str:
     return key.lower().replace("_", "-")
 
 
 def _end_of_keys(text: str) -> int:
-    """Finds the place above the first table. tomlkit would add a key between a table and its comment."""
-    masked = _TEXT_OR_COMMENT.sub(lambda found: ("#" if found[1] else "x") * len(found[0]), text)
+    """Finds where a top-level key goes. tomlkit would put it between a table and the comment above it."""
+    masked = _STRING_OR_COMMENT.sub(lambda found: ("#" if found[1] else "x") * len(found[0]), text)
     first_table = re.search(r"^([ \t]*#*\n){0,100}[ \t]*\[", masked, re.MULTILINE)
     return first_table.start() if first_table else len(text)
 

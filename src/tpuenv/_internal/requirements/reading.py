@@ -18,7 +18,7 @@ from tpuenv.errors import InputError
 _NEEDLESS = re.compile(
     r"https://(storage\.googleapis\.com/(jax-releases/libtpu_|libtpu-)|pypi\.(python\.)?org/simple)"
 )
-_MAKERS = ("https://download.pytorch.org/", "https://storage.googleapis.com/")
+_VENDORS = ("https://download.pytorch.org/", "https://storage.googleapis.com/")
 
 
 def read(
@@ -59,7 +59,7 @@ def _leave_out_needless_indexes(declared: Dependencies) -> None:
     for name, url in list(declared.package_indexes.items()):
         if _NEEDLESS.match(url):
             del declared.package_indexes[name]
-        elif name in releases.STACK and url.startswith(_MAKERS):
+        elif name in releases.STACK and url.startswith(_VENDORS):
             del declared.package_indexes[name]
             declared.notes.append(f"{name} is taken from the main index, and with no CUDA where that can be.")
 
@@ -71,7 +71,7 @@ def _from_index(line: Line, declared: Dependencies) -> Line:
         version = parse_wheel_filename(filename(wanted.url or ""))[1]
     except InvalidWheelFilename:
         return line
-    if not ((wanted.url or "").startswith(_MAKERS) and releases.find(wanted.name, version)):
+    if not ((wanted.url or "").startswith(_VENDORS) and releases.find(wanted.name, version)):
         return line
     declared.notes.append(f"{line.origin}: {wanted.name} {version.public} is taken from the index.")
     marker = f"; {wanted.marker}" if wanted.marker else ""

@@ -1,4 +1,4 @@
-"""What a target asks for comes at its current release, even where the parent's pins must move for it."""
+"""Giving a target the newest release of what it asks for, even where its parent's pins must move."""
 
 import datetime
 import textwrap
@@ -13,8 +13,8 @@ from tpuenv._internal.compat.releases import LIBTPUS, STACK
 from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import WORKERS
-from tpuenv._internal.resolver.resolution import Resolution
 from tpuenv._internal.resolver.resolver_errors import Unsolvable, is_about_python
+from tpuenv._internal.resolver.resolvers import Resolution
 from tpuenv._internal.resolver.steering import Contradiction, Steering
 from tpuenv._internal.utils import parallel
 from tpuenv.errors import ResolutionError
@@ -65,45 +65,36 @@ def current_releases(target: Target, catalogue: Catalogue, kept: Mapping[str, Ve
     return found
 
 
-def usable_releases(name: str, catalogue: Catalogue) -> list[Version]:
-    return sorted({*catalogue.wheels(name), *catalogue.sdists(name)})
-
-
-def first_day(wanted: Requirement, catalogue: Catalogue) -> datetime.date | None:
-    """Gives the day on which the first release that suits it appeared."""
+def _first_day(wanted: Requirement, catalogue: Catalogue) -> datetime.date | None:
+    """Gives the day on which the first release that meets the requirement appeared."""
     offered = catalogue.offered(wanted.name)
-    versions = wanted.specifier.filter(usable_releases(wanted.name, catalogue))
+    versions = wanted.specifier.filter(catalogue.usable(wanted.name))
     files = (catalogue.wheels(wanted.name).get(version) or offered[version] for version in versions)
-    return min(
-        (file.upload_time.date() for found in files for file in found if file.upload_time), default=None
-    )
+    days = [file.upload_time.date() for found in files for file in found if file.upload_time]
+    return min(days, default=None)
 
 
 def needed_day(
     target: Target, catalogue: Catalogue, kept: Mapping[str, Version], earliest: datetime.date
 ) -> tuple[datetime.date, str]:
     """Gives the first day from `earliest` on that has all that the target asks for, and what came last."""
-    exact = [
-        one for one in catalogue.platform.applying(target.constraints) if str(one.specifier).startswith("==")
-    ]
-    exact += catalogue.platform.applying(target.overrides)
+    applying = catalogue.platform.applying
+    exact = [one for one in applying(target.constraints) if str(one.specifier).startswith("==")]
+    exact += applying(target.overrides)
     wanted = {one.name: one for one in exact if not (one.name in kept and kept[one.name] in one.specifier)}
-    wanted |= {name: Requirement(f"{name}{x}") for name, x in unsettled(target, catalogue, kept).items()}
-    wanted |= {
-        name: Requirement(f"{name}=={x}") for name, x in current_releases(target, catalogue, kept).items()
-    }
-    days = parallel.each(lambda one: first_day(one, catalogue), wanted.values(), WORKERS)
-    later = [
-        (day, str(one)) for day, one in zip(days, wanted.values(), strict=True) if day and day > earliest
-    ]
-    return max(later, default=(earliest, ""))
+    for name, bounds in unsettled(target, catalogue, kept).items():
+        wanted[name] = Requirement(f"{name}{bounds}")
+    for name, version in current_releases(target, catalogue, kept).items():
+        wanted[name] = Requirement(f"{name}=={version}")
+    days = parallel.each(lambda one: _first_day(one, catalogue), wanted.values(), WORKERS)
+    dated = zip(days, map(str, wanted.values()), strict=True)
+    return max(((day, line) for day, line in dated if day and day > earliest), default=(earliest, ""))
 
 
-def solve(
-    steering: Steering, current: Mapping[str, Version], hold: Mapping[str, Version]
-) -> tuple[Resolution, list[Behind]]:
-    """Resolves with as many of the `current` releases as can be had, and only then with those of `hold`."""
-    # The rules match the releases of the TPU stack, where the newest of each seldom go together.
+def solve(steering: Steering, current: Mapping[str, Version]) -> tuple[Resolution, list[Behind]]:
+    """Resolves with as many `current` releases as can be had. Within that, the stack's earlier pins stay."""
+    hold = {name: version for name, version in steering.prefer.items() if name in STACK}
+    # The TPU stack is left to the rules, since the newest releases of its packages seldom go together.
     wanted = {name: x for name, x in current.items() if name not in STACK and _has_choice(name, steering)}
     behind: dict[str, Behind] = {}
     found = None
@@ -113,7 +104,7 @@ def solve(
             pinned.resolve_without_rules()
             found = pinned.solve(hold)
         except (Unsolvable, ResolutionError) as error:
-            # No older release of these takes away a package that the stack can't live with.
+            # If the stack forbids some package altogether, an older release of another won't help.
             if isinstance(error, Contradiction) and error.rule and error.rule.allowed is None:
                 raise
             blamed = [name for name in wanted if name in error.packages]
@@ -127,7 +118,7 @@ def solve(
             reason = error.reason or str(error).splitlines()[0]
             named, of_python = frozenset(error.packages), is_about_python(str(error))
             behind.setdefault(name, Behind(name, current[name], reason, named, of_python))
-            # Left quite free, it could be pushed back by years, for another's newest release or an old pin.
+            # With no pin at all, the package could fall years behind to suit another one or an old pin.
             if is_first_time and wanted:
                 rivals = steering.with_pins(_in_order(blamed, wanted))
                 wanted = _in_order(current, wanted | _best_without(name, rivals, wanted.keys() - blamed))
@@ -136,7 +127,7 @@ def solve(
 
 
 def _has_choice(name: str, steering: Steering) -> bool:
-    """A package that is pinned exactly, or has only one release, can't give way."""
+    """Says whether another release could be taken: the package has several, and no exact pin."""
     lines = [*steering.constraints, f"{name}{steering.asked(name)}"]
     is_pinned = any(line.startswith(f"{name}==") and "*" not in line for line in lines)
     return not is_pinned and len(steering.catalogue.offered(name)) > 1
@@ -150,8 +141,7 @@ def _best_without(name: str, steering: Steering, others: Collection[str]) -> dic
     """Gives the newest release of the package that can be had without those others, if there is one."""
     lines = sorted((x for x in steering.requirements if x.name not in others), key=lambda x: x.name != name)
     try:
-        return _in_order(
-            [name], replace(steering, requirements=lines, prefer={}).resolve_without_rules().versions
-        )
+        found = replace(steering, requirements=lines, prefer={}).resolve_without_rules()
     except Unsolvable:
         return {}
+    return _in_order([name], found.versions)

@@ -1,7 +1,7 @@
 """Reading why a resolver failed. Neither uv nor pip says it in anything but English.
 
-No other file depends on their words. `pyproject.toml` bounds uv to the releases whose words are tested, and
-`nox -s uv` runs those tests on both ends of that range.
+No other file depends on their wording. `pyproject.toml` bounds uv to the releases whose messages are tested,
+and `nox -s uv` runs those tests on both ends of that range.
 """
 
 import re
@@ -22,23 +22,23 @@ _ABOUT_PYTHON = re.compile(
     r"Python (?:ABI|implementation|version) tag|requested Python version|no usable wheels|has no wheels"
     r"|doesn't build"
 )
-# This hint names the relay's address, and an option that tpuenv doesn't have.
+# This hint names the address of `local_index`, and an option that tpuenv doesn't have.
 _OTHER_INDEXES = re.compile(r"^ *hint: .*--index-strategy.*$", re.MULTILINE)
 _WORD = re.compile(r"\w[\w.-]*\w|\w")
 _MAX_REASON = 600
 
 
 class Unsolvable(Exception):
-    """The requirements have no answer. The text is the resolver's own account of why."""
+    """The requirements have no answer. The text is the resolver's own explanation of why."""
 
     packages: frozenset[str] = frozenset()
-    """Every word of the account that could be a package's name."""
+    """Every word of the explanation that could be a package's name."""
     without_wheels: frozenset[str] = frozenset()
     """The packages that were turned down for having only an sdist."""
     needed: frozenset[str] = frozenset()
     """The packages that another is said to depend on."""
     reason = ""
-    """The account's last steps, on one line."""
+    """The explanation's last steps, on one line."""
 
 
 def output(stderr: bytes) -> str:
@@ -58,12 +58,12 @@ def unsolvable(stderr: bytes) -> Unsolvable | None:
         return error
     if not _NO_ANSWER.search(said):
         return None
-    account = _OTHER_INDEXES.sub("", textwrap.dedent(output(stderr))).rstrip()
-    error = Unsolvable(account)
-    error.packages = _names(_WORD.findall(account))
-    error.without_wheels = _names(_NO_WHEEL.findall(account))
-    error.needed = _names(_NEEDED.findall(" ".join(account.split())))
-    error.reason = _last_steps(account)
+    explanation = _OTHER_INDEXES.sub("", textwrap.dedent(output(stderr))).rstrip()
+    error = Unsolvable(explanation)
+    error.packages = _names(_WORD.findall(explanation))
+    error.without_wheels = _names(_NO_WHEEL.findall(explanation))
+    error.needed = _names(_NEEDED.findall(" ".join(explanation.split())))
+    error.reason = _last_steps(explanation)
     return error
 
 
@@ -72,18 +72,18 @@ def to_install(stderr: bytes) -> tuple[str, ...]:
     return tuple(re.findall(r"(?m)^ \+ ([\w.-]+==\S+)", stderr.decode(errors="replace")))
 
 
-def is_about_python(account: str) -> bool:
+def is_about_python(explanation: str) -> bool:
     """Says whether the same requirements may well be met on another Python."""
-    return bool(_ABOUT_PYTHON.search(" ".join(account.split())))
+    return bool(_ABOUT_PYTHON.search(" ".join(explanation.split())))
 
 
 def _names(words: list[str]) -> frozenset[str]:
     return frozenset(map(canonicalize_name, words))
 
 
-def _last_steps(account: str) -> str:
-    """uv argues in steps that start with "And because", and may add hints after them."""
-    without_hints = " ".join(account.partition("\nhint:")[0].split())
+def _last_steps(explanation: str) -> str:
+    """Gives the end of uv's reasoning, whose steps start with "And because", without its hints."""
+    without_hints = " ".join(explanation.partition("\nhint:")[0].split())
     argument = without_hints.rpartition("cause: ")[2]
     steps = re.split(r"(?<=\.) (?=And because)", argument)
     return " ".join(steps[-2:])[-_MAX_REASON:]

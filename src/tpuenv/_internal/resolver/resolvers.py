@@ -1,20 +1,25 @@
-"""uv and pip-tools behind one call. Neither sees the machine's own settings, but for where the index is."""
+"""Running uv or pip-tools. Neither sees the machine's own settings, but for where the index is."""
 
 import os
+import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from subprocess import CompletedProcess
+from urllib.parse import unquote
 
 import tomli_w
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
 from tpuenv._internal.compat.releases import LIBTPU
 from tpuenv._internal.index.wheels import GLIBC_MINOR, Catalogue, cutoff
+from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.resolver import local_index, resolver_errors, stubs
-from tpuenv._internal.resolver.resolution import Resolution, Resolver, parse
 from tpuenv._internal.resolver.stubs import Stubs
 from tpuenv._internal.utils import files, process, variables
 from tpuenv.errors import OutsideError
@@ -32,16 +37,33 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 runpy.run_module("piptools", run_name="__main__")
 """
-_SHARED_OPTIONS = (
-    "-q",
-    "--no-header",
-    "--annotation-style=line",
-    "-c",
-    "rules.in",
-    "-o",
-    "out.txt",
-    "target.in",
-)
+_FILE_OPTIONS = ("-c", "rules.in", "-o", "out.txt", "target.in")
+_SHARED_OPTIONS = ("-q", "--no-header", "--annotation-style=line", *_FILE_OPTIONS)
+# A pin is `name==1.0`, or `name @ file:///folder/name-1.0-tags.whl`, and may end in `# via users`.
+_PIN = re.compile(r"^([\w.-]+)(?:==| @ file:\S*/[^/\s-]+-)([^\s;\\-]+)(?:.*# via (.*))?", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Resolution:
+    versions: dict[str, Version]
+    via: dict[str, tuple[str, ...]]
+    """The packages that need each one."""
+
+
+Resolver = Callable[[Sequence[str], Sequence[str], Mapping[str, Version]], Resolution]
+"""Takes requirements, constraints, and the versions to prefer."""
+
+
+def parse(text: str) -> Resolution:
+    """Reads a file of pins, as both resolvers write it."""
+    versions: dict[str, Version] = {}
+    users: dict[str, set[str]] = {}
+    for spelled, version, via in _PIN.findall(text):
+        name = canonicalize_name(spelled)
+        versions[name] = Version(unquote(version))
+        users[name] = {canonicalize_name(user.strip()) for user in via.split(",")}
+    # `via` also names the input files, which are no packages.
+    return Resolution(versions, {name: tuple(sorted(users[name] & versions.keys())) for name in versions})
 
 
 def environment(store: Store) -> dict[str, str]:
@@ -71,100 +93,85 @@ def environment(store: Store) -> dict[str, str]:
 
 
 @contextmanager
-def _uv_settings(catalogue: Catalogue, without: Sequence[str], of_sdists: Stubs | None) -> Iterator[str]:
-    """Gives `uv.toml`, which holds for as long as the block lasts."""
-    settings: dict[str, object] = {"exclude-dependencies": without} if without else {}
-    # Our own indexes hold to the date already, and uv would pass over a file with no upload time.
-    first = {"url": stubs.index(catalogue, of_sdists).as_uri(), "exclude-newer": False}
-    settings |= {"index": [first], "index-strategy": "first-index"}
-    if not catalogue.extras:
-        yield tomli_w.dumps(settings)
-        return
-    # uv searches no `explicit` index by itself. From these it only learns the login for each host's files.
-    for_logins = [
-        {"name": f"login-{number}", "url": extra.authorised, "explicit": True}
-        for number, extra in enumerate(catalogue.extras)
-    ]
-    with local_index.serving(catalogue) as url:
-        settings["index"] = [first, {"url": url, "exclude-newer": False}, *for_logins]
-        yield tomli_w.dumps(settings)
+def _uv_settings(catalogue: Catalogue, without: Sequence[str], of_sdists: Stubs | None) -> Iterator[bytes]:
+    """Gives the content of `uv.toml`, whose indexes are served for as long as the block lasts."""
+    # Our own indexes list nothing past the date, and uv would skip a file with no upload time.
+    indexes = [{"url": stubs.index(catalogue, of_sdists).as_uri(), "exclude-newer": False}]
+    with ExitStack() as stack:
+        if extras := catalogue.origins.others:
+            url = stack.enter_context(local_index.serving(catalogue))
+            indexes.append({"url": url, "exclude-newer": False})
+        # uv never searches an `explicit` index. It only learns from one the login for that host's files.
+        for number, extra in enumerate(extras):
+            indexes.append({"name": f"login-{number}", "url": extra.authorised, "explicit": True})
+        settings = {"exclude-dependencies": without, "index": indexes, "index-strategy": "first-index"}
+        yield tomli_w.dumps(settings).encode()
 
 
-def _resolver(
-    catalogue: Catalogue,
-    command: Sequence[str | Path],
-    env: Mapping[str, str],
-    timeout: int,
-    without: Sequence[str] = (),
-    overrides: Sequence[str] = (),
-    of_sdists: Stubs | None = None,
-) -> Resolver:
-    def resolve(
-        requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
-    ) -> Resolution:
-        with catalogue.store.cache.scratch() as folder:
-            (folder / "target.in").write_text("\n".join(requirements), "utf-8")
-            (folder / "rules.in").write_text("\n".join(constraints), "utf-8")
-            (folder / "overrides.in").write_text("\n".join(overrides), "utf-8")
-            # Both resolvers keep the pins that they find in the output file.
-            (folder / "out.txt").write_text("".join(f"{n}=={v}\n" for n, v in prefer.items()), "utf-8")
-            with _uv_settings(catalogue, without, of_sdists) as settings:
-                # The settings may hold a login, so they get no file that a killed command could leave.
-                done = process.run(
-                    [*command, *_SHARED_OPTIONS],
-                    stdin=settings.encode(),
-                    env=env,
-                    cwd=folder,
-                    timeout=timeout,
-                    check=False,
-                )
-            if done.returncode == 0:
-                return parse((folder / "out.txt").read_text("utf-8"))
-        if error := resolver_errors.unsolvable(done.stderr):
-            error.args = ("\n".join([str(error), *catalogue.origins.limits(error.packages)]),)
-            raise error
-        raise OutsideError(
-            f"The resolver failed:\n{resolver_errors.output(done.stderr)}",
-            "Check pip's index-url and the connection.",
-        )
+@contextmanager
+def _input_files(
+    store: Store, requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
+) -> Iterator[Path]:
+    with store.cache.scratch() as folder:
+        (folder / "target.in").write_text("\n".join(requirements), "utf-8")
+        (folder / "rules.in").write_text("\n".join(constraints), "utf-8")
+        # Both resolvers keep the pins that they find in the output file.
+        (folder / "out.txt").write_text("".join(f"{n}=={v}\n" for n, v in prefer.items()), "utf-8")
+        yield folder
 
-    return resolve
+
+def _answer(done: CompletedProcess[bytes], folder: Path, catalogue: Catalogue) -> Resolution:
+    if done.returncode == 0:
+        return parse((folder / "out.txt").read_text("utf-8"))
+    if error := resolver_errors.unsolvable(done.stderr):
+        error.args = ("\n".join([str(error), *catalogue.origins.limits(error.packages)]),)
+        raise error
+    output = resolver_errors.output(done.stderr)
+    raise OutsideError(f"The resolver failed:\n{output}", "Check pip's index-url and the connection.")
 
 
 def uv(
     catalogue: Catalogue,
-    pre: bool = False,
-    without: Sequence[str] = (),
-    overrides: Sequence[str] = (),
+    requirements: Sequence[str],
+    constraints: Sequence[str],
+    prefer: Mapping[str, Version],
+    target: Target | None = None,
     of_sdists: Stubs | None = None,
-) -> Resolver:
-    """uv takes only wheels, so it runs no package's code. `of_sdists` are shown to it as wheels too."""
-    store, platform = catalogue.store, catalogue.platform
+) -> Resolution:
+    """Resolves from wheels alone, so that no package's code runs. `of_sdists` pass for wheels too."""
+    store, platform, extras = catalogue.store, catalogue.platform, catalogue.origins.others
     command = [
         *(find_uv_bin(), "pip", "compile", "--only-binary=:all:"),
+        # The settings may hold a login, so they get no file that a killed command could leave behind.
         "--config-file=/dev/stdin",
         f"--python={sys.executable}",
         f"--python-version={platform.python}",
         f"--python-platform=x86_64-manylinux_2_{GLIBC_MINOR}",
         f"--exclude-newer={cutoff(platform.as_of).isoformat()}",
+        *_SHARED_OPTIONS,
     ]
-    if pre:
-        command.append("--prerelease=allow")
-    if overrides:
-        command.append("--overrides=overrides.in")
     env = environment(store)
-    if catalogue.extras:
-        if any(variables.VARIABLE.search(extra.url) for extra in catalogue.extras):
-            # uv's cache would keep the files' addresses, with the values in them.
-            env["UV_NO_CACHE"] = "1"
-        # No proxy can reach the relay.
+    if any(variables.VARIABLE.search(extra.url) for extra in extras):
+        # uv's cache would keep the files' addresses, with the variables' values in them.
+        env["UV_NO_CACHE"] = "1"
+    if extras:
+        # No proxy can reach our index on loopback.
         direct = env.get("NO_PROXY") or env.get("no_proxy")
         env["NO_PROXY"] = env["no_proxy"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
-    return _resolver(catalogue, command, env, UV_TIMEOUT, without, overrides, of_sdists)
+    without = [*target.without, *(package.name for package in target.packages)] if target else []
+    with _input_files(store, requirements, constraints, prefer) as folder:
+        if target and target.pre:
+            command.append("--prerelease=allow")
+        if target and target.overrides:
+            (folder / "overrides.in").write_text("\n".join(map(str, target.overrides)), "utf-8")
+            command.append("--overrides=overrides.in")
+        with _uv_settings(catalogue, without, of_sdists) as settings:
+            done = process.run(command, stdin=settings, env=env, cwd=folder, timeout=UV_TIMEOUT, check=False)
+        return _answer(done, folder, catalogue)
 
 
 def pip_tools(catalogue: Catalogue, python: Path) -> Resolver:
-    """pip resolves only for the interpreter that it runs on, so it runs on `python`, the target's."""
+    """Gives a resolver that runs on `python`, the target's, since pip resolves only for its own."""
     store, platform = catalogue.store, catalogue.platform
     env = environment(store)
     # pip reads the index's page of libtpu whatever else it is given, so we have to know the same releases.
@@ -177,8 +184,7 @@ def pip_tools(catalogue: Catalogue, python: Path) -> Resolver:
     tools = store.cache.tree(files.digest(files.canonical([PIP_TOOLS, platform.minor])), install)
     command: list[str | Path] = [
         *(python, "-s", "-c", _PIP_TOOLS_WITH_NO_BUILD, "compile"),
-        *("--no-config", "--allow-unsafe", "--strip-extras"),
-        "--no-emit-options",
+        *("--no-config", "--allow-unsafe", "--strip-extras", "--no-emit-options"),
         f"--cache-dir={store.cache.path('resolvers', 'pip-tools')}",
         f"--uploaded-prior-to={cutoff(platform.as_of).isoformat()}",
         "--pip-args=--only-binary=:all: --use-feature=fast-deps",
@@ -189,7 +195,9 @@ def pip_tools(catalogue: Catalogue, python: Path) -> Resolver:
         requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
     ) -> Resolution:
         links = f"--find-links={stubs.index(catalogue) / LIBTPU}"
-        with_stubs = _resolver(catalogue, [*command, links], env, PIP_TOOLS_TIMEOUT)
-        return with_stubs(requirements, constraints, prefer)
+        with _input_files(store, requirements, constraints, prefer) as folder:
+            whole = [*command, links, *_SHARED_OPTIONS]
+            done = process.run(whole, env=env, cwd=folder, timeout=PIP_TOOLS_TIMEOUT, check=False)
+            return _answer(done, folder, catalogue)
 
     return resolve

@@ -14,11 +14,11 @@ from packaging.version import Version
 
 from tpuenv._internal.compat import releases, rules
 from tpuenv._internal.compat.families import framework_of
-from tpuenv._internal.compat.releases import FRAMEWORKS, LIBTPUS
+from tpuenv._internal.compat.releases import FRAMEWORKS, LIBTPU, LIBTPUS
 from tpuenv._internal.compat.rules import Rule
 from tpuenv._internal.index.wheels import Catalogue
-from tpuenv._internal.resolver.resolution import Resolution, Resolver
 from tpuenv._internal.resolver.resolver_errors import Unsolvable
+from tpuenv._internal.resolver.resolvers import Resolution, Resolver
 from tpuenv._internal.utils.ui import display
 from tpuenv.errors import InputError, ResolutionError
 
@@ -34,6 +34,11 @@ class Contradiction(ResolutionError):
     rule: Rule | None = None
 
 
+def shares_runtime(requirements: Iterable[Requirement]) -> bool:
+    """Says whether the requirements bound libtpu itself, which sets one libtpu for both frameworks."""
+    return any(one.specifier for one in requirements if one.name in LIBTPUS)
+
+
 @dataclass
 class Steering:
     requirements: Sequence[Requirement]
@@ -43,7 +48,7 @@ class Steering:
     workloads: Sequence[str] = ()
     constraints: Sequence[str] = ()
     only_matched_sets: bool = False
-    """Leaves out the rules about other packages, to see what an installer would have done."""
+    """Whether to skip the rules about packages outside the TPU stack, as a plain installer would."""
     _rounds: int = field(default=0, init=False)
 
     def asked(self, package: str) -> SpecifierSet | None:
@@ -51,17 +56,12 @@ class Steering:
         found = [str(r.specifier) for r in self.requirements if r.name == package]
         return SpecifierSet(",".join(found)) if found else None
 
-    @property
-    def shared_runtime(self) -> bool:
-        """A target that bounds libtpu itself sets it for both frameworks."""
-        return any(self.asked(name) for name in LIBTPUS)
-
     def with_pins(self, pins: Mapping[str, Version]) -> "Steering":
         exact = [f"{name}=={version}" for name, version in pins.items()]
         return replace(self, constraints=[*self.constraints, *exact])
 
     def resolve_without_rules(self) -> Resolution:
-        """This asks the resolver once, and so finds out quickly that nothing meets the requirements."""
+        """Asks the resolver only once, and so finds out quickly if nothing meets the requirements."""
         return self._resolve((), ())
 
     def solve(self, hold: Mapping[str, Version]) -> Resolution:
@@ -124,11 +124,8 @@ class Steering:
         for name in self.workloads:
             for need, why in rules.workloads()[name].items():
                 asked, other = self.asked(need.name), display(need.name)
-                if (
-                    asked
-                    and need.specifier
-                    and not self.catalogue.matching(need.name, asked & need.specifier)
-                ):
+                both = asked & need.specifier if asked and need.specifier else None
+                if both and not self.catalogue.matching(need.name, both):
                     needs = f"The check {name} needs {other}{need.specifier} ({why})"
                     yield need, f"{needs}, but the target asks for {other}{asked}"
                 else:
@@ -153,10 +150,9 @@ class Steering:
         first: Contradiction | None = None
         while unmet := self._unmet(found):
             package, version = unmet[0].package, unmet[0].version
+            of_package = [rule for rule in unmet if rule.package == package]
             try:
-                return self._meet(
-                    [rule for rule in unmet if rule.package == package], found, added, constraints
-                )
+                return self._meet(of_package, found, added, constraints)
             except Contradiction as error:
                 first = first or error
             constraints += (f"{package}!={version}",)
@@ -175,6 +171,7 @@ class Steering:
     def _meet(
         self, unmet: list[Rule], found: Resolution, added: tuple[str, ...], constraints: tuple[str, ...]
     ) -> Resolution:
+        """Resolves again with one release held, and with its `unmet` rules as constraints."""
         for rule in unmet:
             if reason := self._clash(rule):
                 raise _contradiction(rule, reason)
@@ -190,9 +187,8 @@ class Steering:
             )
         except Unsolvable as error:
             named = next((rule for rule in unmet if rule.other in error.packages), unmet[0])
-            refusal = _contradiction(
-                named, f"the other requirements don't allow that:\n{error}", error.packages
-            )
+            reason = f"the other requirements don't allow that:\n{error}"
+            refusal = _contradiction(named, reason, error.packages)
             refusal.reason = error.reason
             raise refusal from None
 
@@ -238,7 +234,7 @@ class Steering:
 
     def _unmet(self, found: Resolution) -> list[Rule]:
         versions = found.versions
-        own = "jax" in versions and not self.shared_runtime
+        own = "jax" in versions and not shares_runtime(self.requirements)
         return [
             rule
             for rule in rules.of_environment(versions, self.catalogue.release, own_runtime=own)
@@ -270,7 +266,7 @@ class Steering:
         lines = []
         for requirement in map(copy.copy, self.requirements):
             if requirement.name in FRAMEWORKS:
-                # The two extras name different libtpus, which only we can keep apart.
+                # jax's and torch_xla's `[tpu]` name different libtpus, and a resolver can take only one.
                 requirement.extras = requirement.extras - {"tpu"}
             # The rules choose a libtpu that has no bounds, and libtpu-nightly is on no index.
             is_any_libtpu = requirement.name == "libtpu" and not (requirement.specifier or requirement.url)
@@ -278,8 +274,27 @@ class Steering:
                 requirement.marker = None
                 lines.append(str(requirement))
         lines += [str(need) for need, refusal in self._workload_needs() if not refusal]
-        found = self.resolver([*lines, *ALWAYS, *added], [*self.constraints, *constraints], self.prefer)
+        found = self._ask([*lines, *ALWAYS, *added], [*self.constraints, *constraints])
         return Resolution(found.versions | self._nightly(), found.via)
+
+    def _ask(self, requirements: Sequence[str], constraints: Sequence[str]) -> Resolution:
+        """Runs the resolver. The index is asked for libtpu only when an earlier pin of it can't stay."""
+        libtpu, prefer = self.catalogue.origins.libtpu, self.prefer
+        if not libtpu.is_asked:
+            try:
+                found = self.resolver(requirements, constraints, prefer)
+                version = found.versions.get(LIBTPU)
+                stays = version == prefer.get(LIBTPU) and version in self.catalogue.pinnable(LIBTPU)
+                if version is None or stays:
+                    return found
+            except Unsolvable as error:
+                if LIBTPU not in error.packages:
+                    raise
+            libtpu.ask_index()
+        if libtpu.is_refused and (pinned := self.catalogue.pinnable(LIBTPU)):
+            # A release with a hash is worth more than a later one that would have none.
+            prefer = {LIBTPU: max(pinned), **prefer}
+        return self.resolver(requirements, constraints, prefer)
 
 
 def _contradiction(rule: Rule, reason: str, also_to_blame: Iterable[str] = ()) -> Contradiction:
@@ -294,10 +309,7 @@ def _contradiction(rule: Rule, reason: str, also_to_blame: Iterable[str] = ()) -
         step = f"Ask for {other}{rule.allowed}, or change {display(rule.package)}."
     # A reason of several lines ends with the resolver's own full stop.
     stop = "" if "\n" in reason else "."
-    found = Contradiction(
-        f"{rule}, but {reason}{stop}",
-        f"{step} {FORCE_HINT}",
-        packages=[rule.package, rule.other, *also_to_blame],
-    )
+    blamed = [rule.package, rule.other, *also_to_blame]
+    found = Contradiction(f"{rule}, but {reason}{stop}", f"{step} {FORCE_HINT}", packages=blamed)
     found.rule = rule
     return found

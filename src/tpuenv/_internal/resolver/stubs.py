@@ -33,7 +33,7 @@ def index(catalogue: Catalogue, of_sdists: Stubs | None = None) -> Path:
         for name, releases in packages.items():
             folder = root / name
             folder.mkdir()
-            # uv goes on to the main index after an empty page, so each has a wheel that suits nobody.
+            # uv goes on to the main index after an empty page, so each page has a wheel for Python 2.
             links = [_add_wheel(folder, Stub("0", is_yanked=False), "py2")]
             links += [_add_wheel(folder, stub, "py3") for stub in releases]
             (folder / "index.html").write_text("\n".join(["<!DOCTYPE html>", *links]))

@@ -24,7 +24,7 @@ class Repository:
             store.http.permit(url, store.settings.other)
         if not shutil.which("git"):
             raise OutsideError(f"{url} needs git, which is not installed.", "Install it.")
-        # Given this way, the login stands neither on a command line nor in the clone.
+        # The login goes in variables, so that it is neither on a command line nor in the clone.
         settings = {"core.autocrlf": "false", f"url.{logins.expanded(url, login)}.insteadOf": url}
         self._env = os.environ | {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(settings))}
         if store.settings.index_only:
@@ -36,13 +36,12 @@ class Repository:
         path.mkdir()
         self._git("clone", "--quiet", "--no-checkout", "--filter=blob:none", "--", url, ".")
 
-    def _git(self, *words: str) -> str:
+    def _git(self, *arguments: str) -> str:
         try:
-            done = process.run(["git", *words], env=self._env, cwd=self._path, timeout=GIT_TIMEOUT)
+            done = process.run(["git", *arguments], env=self._env, cwd=self._path, timeout=GIT_TIMEOUT)
         except OutsideError as error:
-            raise UnreachableError(
-                f"{self.url}: {error.message}", "Check the address and its login."
-            ) from None
+            message = f"{self.url}: {error.message}"
+            raise UnreachableError(message, "Check the address and its login.") from None
         return done.stdout.decode(errors="replace").strip()
 
     def _named(self, name: str) -> str:
@@ -60,9 +59,8 @@ class Repository:
         try:
             self._git("fetch", "--quiet", "--end-of-options", "origin", ref)
         except UnreachableError:
-            raise FaultError(
-                f"{self.url} has no branch, tag or commit {ref!r}.", "Name one that it has."
-            ) from None
+            message = f"{self.url} has no branch, tag or commit {ref!r}."
+            raise FaultError(message, "Name one that it has.") from None
         return self._named("FETCH_HEAD")
 
     def check_out(self, commit: str) -> None:
@@ -86,9 +84,8 @@ def write(source: Source, path: Path, store: Store) -> None:
             with unpacking(), tarfile.open(packed) as archive:
                 folder.write(from_tar(archive), unpacked)
     except (tarfile.TarError, zipfile.BadZipFile) as error:
-        raise FaultError(
-            f"{source.archive.filename} can't be unpacked: {error}", "Name a wheel or an sdist."
-        ) from None
+        message = f"{source.archive.filename} can't be unpacked: {error}"
+        raise FaultError(message, "Name a wheel or an sdist.") from None
     tops = list(unpacked.iterdir())
     if len(tops) == 1 and tops[0].is_dir():
         tops[0].rename(path)

@@ -4,8 +4,7 @@ import os
 import re
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +25,7 @@ LINK = "-> "
 _COMPILERS = re.compile(r"(gcc|g\+\+|clang|rustc)(-\d+)?")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _POETRY = '\n[build-system]\nrequires = ["poetry-core"]\nbuild-backend = "poetry.core.masonry.api"\n'
-_STAND_IN = b"# tpuenv withheld file %d\n"
+_PLACEHOLDER = b"# tpuenv withheld file %d\n"
 
 
 class _Folder(Source, frozen=True):
@@ -43,7 +42,7 @@ class Copy:
     """Each file's path, with its sha256 if that is known, or with `LINK` and its target."""
     history: History | None
     withheld: Sequence[str] = ()
-    """The paths at which a line of text stands in for a file, to learn whether the build wants it."""
+    """The files that get a placeholder in their stead, to learn whether the build wants them."""
 
     @property
     def base(self) -> Path:
@@ -51,7 +50,9 @@ class Copy:
         return Path(os.path.commonpath([self.root, self.history.top if self.history else self.root]))
 
 
-class ProjectBuild:
+class ProjectBuild(Build):
+    is_trusted = True
+
     def __init__(self, package: OwnPackage, copy: Copy, base: Manifest, work: Path, store: Store) -> None:
         self._package, self._copy, self._top = package, copy, work / "source"
         self._root = self._top / copy.root.relative_to(copy.base)
@@ -59,14 +60,9 @@ class ProjectBuild:
         if not any(_COMPILERS.fullmatch(pin.name) for pin in base.debs):
             base = replace(base, debs=tuple(pin for pin in base.debs if pin.layer == "os"))
         inside = os.path.relpath(copy.root / package.folder, copy.base)
-        self.build = Build(
-            _Folder(repository=package.name, subdirectory=inside), base, work, store, self._write
-        )
-
-    @property
-    def _head(self) -> Path:
-        top = self._copy.history.top if self._copy.history else self._copy.base
-        return self._top / top.relative_to(self._copy.base) / ".git/HEAD"
+        repository = copy.history.top if copy.history else copy.base
+        self._head = self._top / repository.relative_to(copy.base) / ".git/HEAD"
+        super().__init__(_Folder(repository=package.name, subdirectory=inside), base, work, store)
 
     def _write(self) -> None:
         copy, root = self._copy, self._root
@@ -82,7 +78,7 @@ class ProjectBuild:
                 if (sha256 := _SHA256.match(state)) and files.file_hash(root / path) != sha256[0]:
                     raise FaultError(f"{path} changed while the project was read.", "Run the command again.")
         for number, path in enumerate(copy.withheld):
-            (root / path).write_bytes(_STAND_IN % number)
+            (root / path).write_bytes(_PLACEHOLDER % number)
         if copy.history:
             copy.history.write(self._head.parents[1])
         settings = root / self._package.folder / "pyproject.toml"
@@ -91,7 +87,7 @@ class ProjectBuild:
             text = settings.read_bytes() + more.encode()
             settings.unlink()
             settings.write_bytes(text)
-        # With the same old times everywhere, the wheel depends on no clock, and a read leaves a trace.
+        # Fixed old times keep the clock out of the wheel, and let a later access time show a read.
         for file in self._files().values():
             os.utime(file, (MTIME, MTIME))
 
@@ -104,19 +100,20 @@ class ProjectBuild:
         """Names the files that the build has read. It is empty if the file system keeps no such times."""
         return {name for name, path in self._files().items() if path.stat().st_atime > MTIME}
 
-    def wanted(self, tools: Sequence[Wheel]) -> dict[str, str]:
+    def wanted(self, tools: tuple[Wheel, ...]) -> dict[str, str]:
         """Builds, and gives each withheld file that was read, with its path in the wheel if it has one."""
-        wheel, withheld = self.build.wheel(tools, quiet=True), self._copy.withheld
-        read, stand_ins = self.read(), {_STAND_IN % number: path for number, path in enumerate(withheld)}
-        # A file that the build generates may take the place of one that an earlier build left behind.
+        wheel, withheld = self.wheel(tools, quiet=True), self._copy.withheld
+        read = self.read()
+        placeholders = {_PLACEHOLDER % number: path for number, path in enumerate(withheld)}
+        # A placeholder that the build overwrote was only an earlier build's output, and isn't wanted.
         found = {
             path: ""
-            for text, path in stand_ins.items()
+            for text, path in placeholders.items()
             if path in read and (self._root / path).read_bytes() == text
         }
         with zipfile.ZipFile(wheel) as archive:
             for member in archive.infolist():
-                if member.file_size < 100 and (path := stand_ins.get(archive.read(member), "")):
+                if member.file_size < 100 and (path := placeholders.get(archive.read(member), "")):
                     found[path] = member.filename
         return found
 
@@ -132,16 +129,10 @@ def _default_settings(settings: Path, name: str) -> str:
     has_settings = any((folder / one).exists() for one in ("src", "setup.py", "setup.cfg"))
     if has_settings or "setuptools" in data.get("tool", {}):
         return ""
-    # By itself, setuptools refuses to choose between the project's namesake and a folder like `configs`.
+    # Unless told, setuptools won't choose between the project's package and a folder like `configs`.
     for path in sorted(folder.iterdir()):
         if canonicalize_name(path.name) == name and path.is_dir():
             return f'\n[tool.setuptools.packages.find]\ninclude = ["{path.name}", "{path.name}.*"]\n'
         if path.suffix == ".py" and canonicalize_name(path.stem) == name:
             return f'\n[tool.setuptools]\npy-modules = ["{path.stem}"]\n'
     return ""
-
-
-@contextmanager
-def building(package: OwnPackage, copy: Copy, base: Manifest, store: Store) -> Iterator[ProjectBuild]:
-    with store.cache.scratch() as work:
-        yield ProjectBuild(package, copy, base, work, store)

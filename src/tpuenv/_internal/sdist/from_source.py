@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from subprocess import CompletedProcess
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing, UnsupportedOperation
 
 from tpuenv._internal.archive.entries import MTIME, unpacking
+from tpuenv._internal.conda import interpreter
 from tpuenv._internal.engines import choice
 from tpuenv._internal.engines.base import Container, Unavailable
 from tpuenv._internal.engines.sandbox import Sandbox
@@ -34,18 +36,18 @@ from tpuenv.errors import FaultError, InputError, ResolutionError
 
 TIMEOUT = 3600
 _ENVIRONMENT = {"SOURCE_DATE_EPOCH": str(MTIME), "PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
-# A compiler writes the names of temporary folders into debugging data, so there is none.
+# Debugging data is turned off, since a compiler writes the names of temporary folders into it.
 _COMPILER_FLAGS = {"CFLAGS": "-O2 -g0", "CXXFLAGS": "-O2 -g0"}
 _NEEDS_COMPILER = "If it needs a compiler, give the target the system package build-essential."
 _SANDBOX_WORK = "/tmp/build"
 # Given the whole work folder, a build could leave a link there through which we would later write.
 _WRITABLE = ("source", "out")
 _UNCONFINED = "TPUENV_UNCONFINED_BUILDS"
-# These words go before a folder and a command. They start the command there, with the usual umask.
+# These arguments go before a folder and a command. They start the command there, with the usual umask.
 _IN_FOLDER = ["/bin/sh", "-c", 'umask 022 && cd "$0" && exec "$@"']
 
 
-class _System(msgspec.Struct, rename="kebab"):
+class _BuildSystem(msgspec.Struct, rename="kebab"):
     """The table `[build-system]`. Its defaults are those of a project that has only a setup.py."""
 
     requires: tuple[str, ...] = ("setuptools>=40.8.0", "wheel")
@@ -56,17 +58,10 @@ class _System(msgspec.Struct, rename="kebab"):
 class Build:
     """The build of one source, in the folder `work`. `base` gives the OS and the interpreter."""
 
-    def __init__(
-        self,
-        source: Source,
-        base: Manifest,
-        work: Path,
-        store: Store,
-        write: Callable[[], None] | None = None,
-    ) -> None:
-        """`write` makes the folder `source` in `work`, for a source that is no archive and no commit."""
-        self._is_users_own = write is not None
-        self._write = write or partial(checkout.write, source, work / "source", store)
+    is_trusted = False
+    """Whether the code is the user's own, which may run unconfined on a machine with no sandbox."""
+
+    def __init__(self, source: Source, base: Manifest, work: Path, store: Store) -> None:
         self._source, self._base, self._work, self._store = source, base, work, store
         self._needs_sandbox = any(pin.layer != "os" for pin in base.debs)
         self._write()
@@ -75,55 +70,61 @@ class Build:
         if not (path.exists() or path.with_name("setup.py").exists()):
             raise FaultError(f"{source} has no pyproject.toml or setup.py.", "Name its #subdirectory=.")
         try:
-            declared = files.read_toml(path, 1 << 20) if path.exists() else {}
-            self._system = msgspec.convert(declared.get("build-system", {}), _System)
+            declared = files.read_toml(path, files.CHUNK) if path.exists() else {}
+            self._system = msgspec.convert(declared.get("build-system", {}), _BuildSystem)
         except InputError as error:
-            raise self._unsound(error.message.replace(str(path), "Its pyproject.toml")) from None
+            raise self._invalid(error.message.replace(str(path), "Its pyproject.toml")) from None
         except msgspec.ValidationError as error:
-            raise self._unsound(f"The [build-system] of its pyproject.toml is not valid: {error}.") from None
-        self.requires: list[str] = self._requirements(self._system.requires)
+            raise self._invalid(f"The [build-system] of its pyproject.toml is not valid: {error}.") from None
+
+    def _write(self) -> None:
+        """Makes the folder `source` in the work folder."""
+        checkout.write(self._source, self._work / "source", self._store)
 
     def _requirements(self, asked: object) -> list[str]:
         """Checks what the source asks for. The resolver would obey a line like `--index-url`."""
         if not isinstance(asked, list | tuple):
-            raise self._unsound("Its build backend gives no list of requirements.")
+            raise self._invalid("Its build backend gives no list of requirements.")
         for line in asked:
             if not (isinstance(line, str) and _is_requirement(line)):
-                raise self._unsound(f"It needs {str(line)[:200]!r} to build, which is not a requirement.")
+                raise self._invalid(f"It needs {str(line)[:200]!r} to build, which is not a requirement.")
         return list(asked)
 
-    def more_requirements(self, tools: Sequence[Wheel]) -> list[str]:
-        """Asks the build backend what else it needs."""
+    def tools(self, pin: Callable[[Sequence[str]], tuple[Wheel, ...]]) -> tuple[Wheel, ...]:
+        """Pins what `[build-system]` requires, with whatever else the backend then asks for."""
+        requires = self._requirements(self._system.requires)
+        tools = pin(requires)
+        # Few backends ask for more, so a machine that can't run the target's interpreter doesn't ask.
+        if not interpreter.can_run():
+            return tools
         with self._backend(tools) as backend:
-            found = self._requirements(backend.get_requires_for_build_wheel())
+            more = self._requirements(backend.get_requires_for_build_wheel())
         # Asking writes into the source, and the wheel must not depend on whether we asked.
         for name in ("source", "unpacked"):
             shutil.rmtree(self._work / name, ignore_errors=True)
         self._write()
-        return found
+        return pin([*requires, *more]) if more else tools
 
-    def wheel(self, tools: Sequence[Wheel], quiet: bool = False) -> Path:
+    def wheel(self, tools: tuple[Wheel, ...], quiet: bool = False) -> Path:
         if not quiet:
             ui.say(f"Building {self._source}")
         output = self._work / "out"
         with self._backend(tools) as backend:
             name = Path(str(backend.build_wheel(self._as_seen(str(output))))).name
         if not (name.endswith(".whl") and (output / name).is_file()) or (output / name).is_symlink():
-            raise self._unsound("Its build backend made no wheel.")
+            raise self._invalid("Its build backend made no wheel.")
         try:
             with unpacking():
                 _normalise(output / name, self._work / name)
         except zipfile.BadZipFile as error:
-            raise self._unsound(f"The wheel that it made is damaged: {error}.") from None
+            raise self._invalid(f"The wheel that it made is damaged: {error}.") from None
         return self._work / name
 
     @contextmanager
-    def _backend(self, tools: Sequence[Wheel]) -> Iterator[BuildBackendHookCaller]:
+    def _backend(self, tools: tuple[Wheel, ...]) -> Iterator[BuildBackendHookCaller]:
         """Gives the source's build backend, which runs with the interpreter and `tools` alone."""
-        interpreter = tuple(pin for pin in self._base.conda if pin.layer == "python")
-        lock = replace(
-            self._base, conda=interpreter, wheels=tuple(tools), runtimes=(), files=(), env={}, packages=()
-        )
+        python = tuple(pin for pin in self._base.conda if pin.layer == "python")
+        lock = replace(self._base, conda=python, wheels=tools, runtimes=(), files=(), env={}, packages=())
         try:
             backend = BuildBackendHookCaller(
                 str(self._work / "source" / self._source.subdirectory),
@@ -161,11 +162,13 @@ class Build:
                 Path(control): "/tmp/control",
             }
             container = Container([*start, "/tmp/hook/run.py", hook, "/tmp/control"], env | _COMPILER_FLAGS)
-            status, output = self._in_sandbox(lock, container, mounts)
+            sandbox = self._sandbox()
+            layers = making.layers(plan.steps(lock, self._store), self._store)
+            outcome = sandbox.run(Image(lock, layers, self._store.cache), container, mounts)
+            status, output = outcome.status, outcome.stdout + outcome.stderr
         else:
-            status, output = self._in_prefix(
-                lock, [*start, script, hook, control], env, Path(script), Path(control)
-            )
+            done = self._in_prefix(lock, [*start, script, hook, control], env, Path(script), Path(control))
+            status, output = done.returncode, done.stdout + done.stderr
         if status:
             raise self._failure(output.decode(errors="replace"))
 
@@ -175,7 +178,7 @@ class Build:
 
     def _in_prefix(
         self, lock: Manifest, command: Sequence[str], env: dict[str, str], script: Path, control: Path
-    ) -> tuple[int, bytes]:
+    ) -> CompletedProcess[bytes]:
         prefix = self._work / "tools"
         tree.write(lock, lock.target, prefix, self._store, self._store.fetch_all)
         if git := shutil.which("git"):
@@ -185,17 +188,16 @@ class Build:
         readable = [script, *_system_folders(git)]
         writable = [prefix, control, *(self._work / name for name in _WRITABLE)]
         confined = self._confinement(readable, writable)
-        done = process.run([*confined, *command], env=env, timeout=TIMEOUT, check=False)
-        return done.returncode, done.stdout + done.stderr
+        return process.run([*confined, *command], env=env, timeout=TIMEOUT, check=False)
 
     def _confinement(self, readable: Sequence[Path], writable: Sequence[Path]) -> list[str]:
-        """Gives the words to put before the build's command. Only the user's own code may do without them."""
+        """Gives the arguments that run a command in the sandbox, or else just without a network."""
         if os.environ.get(_UNCONFINED) == "1":
             return process.without_network()
         try:
             return self._sandbox().confining(readable, writable)
         except Unavailable as error:
-            if self._is_users_own:
+            if self.is_trusted:
                 return process.without_network()
             raise Unavailable(
                 f"Building {self._source} runs its code, which is done only in the sandbox. {error.message}",
@@ -206,14 +208,8 @@ class Build:
     def _sandbox(self) -> Sandbox:
         return choice.sandbox(Project(self._store.project_folder).os_path, self._store)
 
-    def _in_sandbox(self, lock: Manifest, container: Container, mounts: dict[Path, str]) -> tuple[int, bytes]:
-        sandbox = self._sandbox()
-        layers = making.layers(plan.steps(lock, self._store), self._store)
-        outcome = sandbox.run(Image(lock, layers, self._store.cache), container, mounts)
-        return outcome.status, outcome.stdout + outcome.stderr
-
-    def _unsound(self, fault: str) -> ResolutionError:
-        return self._failure(fault, "Mend the source, or pin another release of it.")
+    def _invalid(self, fault: str) -> ResolutionError:
+        return self._failure(fault, "Fix the source, or pin another release of it.")
 
     def _failure(self, output: str, hint: str = _NEEDS_COMPILER) -> ResolutionError:
         summary = f"{self._source} doesn't build on Python {self._base.python}"
@@ -226,7 +222,7 @@ class Build:
 
 
 def _system_folders(git: str | None) -> list[Path]:
-    """Lists where the shell, git and their libraries lie. All of /usr would be more, such as /usr/src/app."""
+    """Lists where the shell, git and their libraries lie. All of /usr could hold the user's files too."""
     tops = {Path("/"), Path("/usr")}
     if git:
         tops |= {Path(git).parent.parent, Path(git).resolve().parent.parent}

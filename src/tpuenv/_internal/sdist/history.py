@@ -11,10 +11,10 @@ from tpuenv._internal.utils import process, ui
 from tpuenv.errors import OutsideError
 
 
-def _git(folder: Path, *words: str, stdin: bytes = b"") -> str:
-    # Inside a git hook, these variables would turn a command that is meant for the copy on the original.
+def _git(folder: Path, *arguments: str, stdin: bytes = b"") -> str:
+    # Inside a git hook, these variables would point a command at the original and not at the copy.
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    command = ["git", "--no-optional-locks", *words]
+    command = ["git", "--no-optional-locks", *arguments]
     return os.fsdecode(process.run(command, env=env, cwd=folder, stdin=stdin, timeout=GIT_TIMEOUT).stdout)
 
 
