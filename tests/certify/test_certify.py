@@ -110,15 +110,15 @@ def test_a_later_pass_never_replaces_hardware_and_a_failure_only_hides_it(v4):
         (Scripted(), None),
     ]:
         records.save(found := certified(engine, tpu=tpu))
-        levels.append(records.find(found.digest, "v4-8").level)
+        levels += [one.level for one in records.all(found.digest)]
     assert levels == ["hardware", "hardware", "failed", "hardware"]
-    assert records.find(found.digest, "v6e-8") is None
+    assert [one.predicate.accelerator for one in records.all(found.digest)] == ["v4-8"]
 
 
 def test_a_failure_on_the_tpu_outlasts_a_pass_without_it(v4):
     Records().save(certified(Scripted([check("failed", "hardware")], 1), tpu=v4))
     Records().save(found := certified())
-    assert Records().find(found.digest, "v4-8").level == "failed"
+    assert [one.level for one in Records().all(found.digest)] == ["failed"]
 
 
 @given(st.text(), st.sampled_from(["passed", "failed", "skipped"]))

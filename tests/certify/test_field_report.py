@@ -9,7 +9,7 @@ from fixtures.machines import MACHINES, record
 from fixtures.world import locked, tpuenv
 
 from tpuenv._internal.build import stage as building
-from tpuenv._internal.certify import field_report, stage, surroundings
+from tpuenv._internal.certify import field_report, stage
 from tpuenv._internal.certify.scrubbing import Scrubber
 from tpuenv._internal.engines import choice
 from tpuenv._internal.engines.base import Unavailable
@@ -197,6 +197,6 @@ def test_a_holders_command_line_stays_out(tmp_path):
     (tmp_path / "proc/41/fd/7").symlink_to("/dev/vfio/0")
     (tmp_path / "proc/41/cmdline").write_text("train\0shapeless")
     host, variables = MACHINES["v5e-16"]
-    facts = surroundings.describe(tmp_path / "no/cache", variables, record(tmp_path, host))
+    facts = field_report.describe_machine(tmp_path / "no/cache", variables, record(tmp_path, host))
     assert (facts["tpu"]["held_by"], facts["tpu"]["hosts"]) == ([41], 4)
     assert "shapeless" not in json.dumps(facts)

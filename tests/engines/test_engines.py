@@ -46,7 +46,9 @@ def test_when_no_engine_works_each_says_why(mirror, monkeypatch):
 
 def test_a_container_is_removed_when_its_client_is_interrupted(programs, monkeypatch):
     def interrupted(command):
-        names.extend(word.removeprefix("--name=") for word in command if word.startswith("--name="))
+        names.extend(
+            argument.removeprefix("--name=") for argument in command if argument.startswith("--name=")
+        )
         raise KeyboardInterrupt
 
     names = []

@@ -28,7 +28,7 @@ def attach(published, registry):
     def add(content, signature=b""):
         push = Push(Repository(reference.parse(published), Store().http, push=True))
         attachments.attach(
-            push, registry.manifests["t"], Attachment(CERTIFICATE_TYPE, content, signature), "c"
+            push, registry.manifests["t"], {"c": Attachment(CERTIFICATE_TYPE, content, signature)}
         )
 
     return add

@@ -20,7 +20,7 @@ from tpuenv._internal.network import http
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.reference import parse
 from tpuenv._internal.publish import own_tags, sbom, stage
-from tpuenv._internal.registry import attachments, client, plain
+from tpuenv._internal.registry import attachments, client
 from tpuenv._internal.utils import files, parallel
 from tpuenv.errors import InputError, OutsideError
 
@@ -158,9 +158,11 @@ def test_a_malformed_answer_is_an_error_and_no_traceback(registry, monkeypatch, 
     assert "error: " in tpuenv("verify", f"{registry.host}/a:t", status=3).err
 
 
-@pytest.mark.parametrize("layer", [b"", b"junk", plain.pack("a", os.urandom(999), b"")[1][:500]], ids=len)
+@pytest.mark.parametrize(
+    "layer", [b"", b"junk", attachments.pack_plain("a", os.urandom(999), b"")[1][:500]], ids=len
+)
 def test_a_damaged_plain_attachment_holds_nothing(layer):
-    assert plain.unpack(layer) == (b"", b"")
+    assert attachments.unpack_plain(layer) == (b"", b"")
 
 
 def test_an_upload_outlasts_a_stall_that_would_end_a_connect(registry, monkeypatch, tmp_path):

@@ -30,25 +30,27 @@ def on(tmp_path, monkeypatch):
     return place
 
 
-def line(*words):
-    return shlex.split(tpuenv("run", *words[:1], "--dry-run", *words[1:]).out)
+def line(*arguments):
+    return shlex.split(tpuenv("run", *arguments[:1], "--dry-run", *arguments[1:]).out)
 
 
 @pytest.mark.parametrize("name", HOSTS)
 def test_each_chip_gets_the_least_privilege_that_it_is_known_to_work_with(folder, on, name):
     tpu = on(name)
     ran = tpuenv("run", "tpu-vm-v4", "--dry-run", "--", "python", "train.py", "--json")
-    words = shlex.split(ran.out)
-    assert words[:2] == ["docker", "run"] and words[-4:] == [
+    arguments = shlex.split(ran.out)
+    assert arguments[:2] == ["docker", "run"] and arguments[-4:] == [
         "tpuenv:tpu-vm-v4",
         "python",
         "train.py",
         "--json",
     ]
-    assert {"--network=host", "--shm-size=16g", "--ulimit=memlock=-1:-1", "--init"} <= set(words)
+    assert {"--network=host", "--shm-size=16g", "--ulimit=memlock=-1:-1", "--init"} <= set(arguments)
     old = name[:2] in ("v2", "v3", "v4")
-    assert ("--privileged" in words) is old
-    assert [word[9:] for word in words if word.startswith("--device=")] == ([] if old else list(tpu.nodes))
+    assert ("--privileged" in arguments) is old
+    assert [argument[9:] for argument in arguments if argument.startswith("--device=")] == (
+        [] if old else list(tpu.nodes)
+    )
     assert ("made for v4-8, and this is a" in ran.err) is (name[:2] != "v4")
 
 
@@ -69,9 +71,9 @@ def test_a_training_run_has_its_files_caches_and_credentials(folder, on, monkeyp
     }.items():
         monkeypatch.setenv(name, value)
     flags = ["-v", "data:/data:ro", "-v", "data", "-e", "A=b c", "--google-credentials=key.json", "--sudo"]
-    words = line("tpu-vm-v4", *flags, "--detach", "--", "true")
-    assert words[:5] == ["sudo", "--preserve-env=HF_TOKEN", "docker", "run", "--detach"]
-    assert set(words) >= {
+    arguments = line("tpu-vm-v4", *flags, "--detach", "--", "true")
+    assert arguments[:5] == ["sudo", "--preserve-env=HF_TOKEN", "docker", "run", "--detach"]
+    assert set(arguments) >= {
         f"--user={os.getuid()}:{os.getgid()}",
         f"--mount=type=bind,source={folder},target=/work",
         f"--mount=type=bind,source={folder}/data,target=/data,readonly",
@@ -81,22 +83,22 @@ def test_a_training_run_has_its_files_caches_and_credentials(folder, on, monkeyp
         *("--env=GOOGLE_APPLICATION_CREDENTIALS=/run/secrets/google.json", "--env=HF_TOKEN"),
         *("--env=A=b c", "--env=TPU_WORKER_ID=0", "--env=JAX_COMPILATION_CACHE_DIR=/cache/xla/jax"),
     }
-    assert not any("hf_secret" in word or "ADDRESSES" in word for word in words)
+    assert not any("hf_secret" in argument or "ADDRESSES" in argument for argument in arguments)
     assert Path(os.environ["HF_HOME"]).is_dir()
 
 
 @given(st.lists(TEXT, min_size=1))
-def test_a_shell_reads_the_line_back_as_the_same_words(words):
-    done = subprocess.run(["sh", "-c", host.shell(["printf", r"%s\0", *words])], capture_output=True)
-    assert done.stdout.decode().split("\0")[:-1] == words
+def test_a_shell_reads_the_line_back_as_the_same_arguments(arguments):
+    done = subprocess.run(["sh", "-c", host.shell(["printf", r"%s\0", *arguments])], capture_output=True)
+    assert done.stdout.decode().split("\0")[:-1] == arguments
 
 
 @given(TEXT)
 def test_a_path_stays_one_field_of_its_mount(path):
-    words = Docker().flags(
+    arguments = Docker().flags(
         container.describe(Job("image", [], mounts=[Mount(path, "/t")]), host.here(), None)
     )
-    flag = [word for word in words if word.startswith("--mount=")][-1]
+    flag = [argument for argument in arguments if argument.startswith("--mount=")][-1]
     assert next(csv.reader([flag[8:]])) == ["type=bind", f"source={path}", "target=/t"]
 
 
@@ -109,7 +111,7 @@ def test_a_published_image_is_verified_then_pulled_and_run_by_digest(published, 
     assert pull == ["pull", pinned] and run[-2:] == [pinned, "false"] and ran.json["status"] == 7
     assert "certified for v4-8, and this is a v6e-1" in ran.err and "unsigned" in ran.err
     tpuenv("run", published, "--require=hardware", "--", "true", status=1)
-    assert [words for words in programs.calls("docker") if words[0] == "run"] == [run]
+    assert [arguments for arguments in programs.calls("docker") if arguments[0] == "run"] == [run]
 
 
 def test_a_target_that_failed_doesnt_run_and_an_uncertified_one_warns(mirror, engine, programs):
@@ -137,7 +139,7 @@ def test_dockers_own_failures_are_not_the_commands(published, programs, body, sa
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("arguments", "said"),
     [
         (["--mount", "absent:/data"], "no absent"),
         (["--mount", ".:data"], "not a mount"),
@@ -151,8 +153,8 @@ def test_dockers_own_failures_are_not_the_commands(published, programs, body, sa
         (["--accelerator", "a100"], "not a known accelerator"),
     ],
 )
-def test_bad_usage(folder, words, said):
-    assert said in tpuenv("run", "colab", "--dry-run", *words, status=2).err
+def test_bad_usage(folder, arguments, said):
+    assert said in tpuenv("run", "colab", "--dry-run", *arguments, status=2).err
 
 
 @pytest.mark.parametrize("flag", ["--detach", "--dry-run", "--sudo"])

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from kubeflow_trainer_api.models import JobsetV1alpha2JobSet
 
 from tpuenv._internal.model import accelerators
+from tpuenv._internal.options.run import RunOptions
 from tpuenv._internal.run import jobset
 from tpuenv._internal.run.job import Job
-from tpuenv._internal.run.nodes import Placement
 from tpuenv.errors import InputError
 
 
@@ -32,7 +32,7 @@ def job_of(manifest):
     ],
 )
 def test_a_jobset_asks_for_each_host_of_the_slice(row):
-    job = job_of(jobset.manifest(Job("image", ["true"], "name"), row.accelerator_type))
+    job = job_of(jobset.manifest(Job("image", ["true"], "name"), row.accelerator_type, RunOptions("t")))
     pod = job["template"]["spec"]
     assert job["completions"] == job["parallelism"] == row.hosts
     assert pod["containers"][0]["resources"]["limits"] == {"google.com/tpu": str(row.chips // row.hosts)}
@@ -53,7 +53,7 @@ def test_a_jobset_for_a_large_slice(published):
 
 
 def test_the_schemas_do_refuse():
-    manifest = jobset.manifest(Job("image", ["true"], "name"), "v4-8")
+    manifest = jobset.manifest(Job("image", ["true"], "name"), "v4-8", RunOptions("t"))
     manifest["spec"]["restarts"] = 1
     with pytest.raises(AssertionError):
         job_of(manifest)
@@ -61,7 +61,7 @@ def test_the_schemas_do_refuse():
 
 @given(st.lists(st.text(st.characters(exclude_categories=["Cs"]))))
 def test_any_command_reads_back_from_the_yaml(command):
-    manifest = jobset.manifest(Job("image", command, "name"), "v4-8")
+    manifest = jobset.manifest(Job("image", command, "name"), "v4-8", RunOptions("t"))
     assert yaml.safe_load(jobset.as_yaml(manifest)) == manifest
 
 
@@ -78,7 +78,7 @@ def test_any_command_reads_back_from_the_yaml(command):
 )
 def test_a_shape_that_doesnt_exist(accelerator, topology, said):
     with pytest.raises(InputError, match=said):
-        jobset.manifest(Job("image", ["true"]), accelerator, topology)
+        jobset.manifest(Job("image", ["true"]), accelerator, RunOptions("t", topology=topology))
 
 
 def pod_of(manifest):
@@ -189,7 +189,7 @@ def test_what_a_cluster_may_not_give_is_a_warning(accelerator, options, said):
 )
 def test_nodes_that_cant_be_asked_for(options, said):
     with pytest.raises(InputError, match=said):
-        jobset.manifest(Job("image", ["true"]), "v6e-16", placement=Placement(**options))
+        jobset.manifest(Job("image", ["true"]), "v6e-16", RunOptions("t", **options))
 
 
 @pytest.mark.parametrize("options", [{"slices": 0}, {"slices": 1001}, {"slices": "2"}, {"restarts": -1}])

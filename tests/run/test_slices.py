@@ -10,7 +10,7 @@ from fixtures.world import tpuenv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuenv._internal.run import lookup
+from tpuenv._internal.run import gcloud
 from tpuenv._internal.run.gcloud import Slice
 from tpuenv._internal.run.relay import Stream
 from tpuenv.errors import InputError, OutsideError
@@ -62,7 +62,7 @@ def test_every_worker_runs_one_digest_in_its_own_folders(published, cloud, progr
 )
 def test_a_slice_is_found_in_compute_engine(cloud, kind, facts, accelerator, connections):
     cloud.has(kind, **facts)
-    workers, found = lookup.find(Slice("my-tpu", "r-a", user="me"), None, None)
+    workers, found = gcloud.find(Slice("my-tpu", "r-a", user="me"), None, None)
     assert found == accelerator
     assert [one.ssh("x")[:5] for one in workers.connections()] == [
         ["gcloud", "compute", "ssh", f"me@{name}", "--zone=r-a"] for name in connections
@@ -88,7 +88,7 @@ def test_a_slice_that_isnt_all_there_is_refused(cloud, kind, facts, said):
 
 def test_an_unknown_machine_is_what_the_user_says(cloud):
     cloud.has("instance", machine="ct9-standard-4t")
-    assert lookup.find(Slice("my-tpu"), "instance", "v6e-4")[1] == "v6e-4"
+    assert gcloud.find(Slice("my-tpu"), "instance", "v6e-4")[1] == "v6e-4"
 
 
 @pytest.mark.parametrize("kind", ["tpu-vm", "instance"])

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from tpuenv._internal.engines.driver import Docker, Podman
 from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.options.run import RunOptions
 from tpuenv._internal.run import container, host, jobset, storage
 from tpuenv._internal.run.job import Job
 from tpuenv._internal.utils import ui
@@ -41,13 +42,13 @@ def command(driver, job, here):
     return container.command(driver, job, here, container.describe(job, here, None))
 
 
-def values(words, flag):
-    return [word.removeprefix(f"{flag}=") for word in words if word.startswith(f"{flag}=")]
+def values(arguments, flag):
+    return [argument.removeprefix(f"{flag}=") for argument in arguments if argument.startswith(f"{flag}=")]
 
 
-def binds(words):
+def binds(arguments):
     """Gives the source of each folder that a line mounts, by its target."""
-    rows = [row for row in csv.reader(values(words, "--mount")) if row[0] == "type=bind"]
+    rows = [row for row in csv.reader(values(arguments, "--mount")) if row[0] == "type=bind"]
     return {target.removeprefix("target="): source.removeprefix("source=") for _, source, target in rows}
 
 
@@ -63,16 +64,18 @@ def tree(folder):
 def test_a_container_has_nothing_writable_that_ends_with_it(job, driver):
     here = host.here()
     storage.prepare(job, here)
-    words = command(driver, job, here)
-    mounted, env = binds(words), dict(text.split("=", 1) for text in values(words, "--env"))
-    assert "--read-only" in words and ("--read-only-tmpfs=false" in words) is (driver.name == "podman")
-    assert all(":ro," in tmpfs for tmpfs in values(words, "--tmpfs"))
-    assert all(volume.startswith("tpuenv-t-1-") and job.root for volume in values(words, "--volume"))
+    arguments = command(driver, job, here)
+    mounted, env = binds(arguments), dict(text.split("=", 1) for text in values(arguments, "--env"))
+    assert "--read-only" in arguments and ("--read-only-tmpfs=false" in arguments) is (
+        driver.name == "podman"
+    )
+    assert all(":ro," in tmpfs for tmpfs in values(arguments, "--tmpfs"))
+    assert all(volume.startswith("tpuenv-t-1-") and job.root for volume in values(arguments, "--volume"))
     assert all(lies_in(path, mounted) for path in (*NEEDED, env["HOME"], env["PYTHONUSERBASE"]))
     assert all(os.path.isdir(source) for source in mounted.values())
     assert not {here.home, "/tmp", "/dev/shm"} & set(mounted.values())
     assert all(mounted[mount.target] == mount.source for mount in job.mounts)
-    targets = [*mounted, *(volume.partition(":")[2] for volume in values(words, "--volume"))]
+    targets = [*mounted, *(volume.partition(":")[2] for volume in values(arguments, "--volume"))]
     assert len(set(targets)) == len(targets)
 
 
@@ -84,7 +87,7 @@ def test_a_worker_makes_the_folders_that_this_machine_does(tmp_path_factory, job
     umask = os.umask(0o022)
     try:
         storage.prepare(job, replace(host.here(), kept=str(ours / kept)))
-        script = storage.preparing(job, host.worker())
+        script = storage.prepare_script(job, host.worker())
         subprocess.run(["sh", "-c", script], env=os.environ | {"HOME": str(theirs)}, check=True)
     finally:
         os.umask(umask)
@@ -94,7 +97,7 @@ def test_a_worker_makes_the_folders_that_this_machine_does(tmp_path_factory, job
 
 @given(jobs("claim"))
 def test_a_pod_can_write_only_to_its_claims_and_to_scratch_folders(job):
-    (replicated,) = jobset.manifest(job, "v4-8")["spec"]["replicatedJobs"]
+    (replicated,) = jobset.manifest(job, "v4-8", RunOptions("t"))["spec"]["replicatedJobs"]
     pod = replicated["template"]["spec"]["template"]["spec"]
     (container,) = pod["containers"]
     lost = {volume["name"] for volume in pod["volumes"] if "persistentVolumeClaim" not in volume}
@@ -121,7 +124,7 @@ def prepare(request, tmp_path, monkeypatch):
             with ui.directed_to(None) as warnings:
                 storage.prepare(job, host.here())
             return "".join(warnings)
-        script = storage.preparing(job, host.worker())
+        script = storage.prepare_script(job, host.worker())
         return subprocess.run(["sh", "-c", script], check=True, capture_output=True, text=True).stderr
 
     return prepared
@@ -166,8 +169,8 @@ def test_under_sudo_the_folders_are_the_users_and_a_jobs_link_is_not_followed(tm
 
 def test_a_new_lock_starts_without_what_was_installed_for_the_old(mirror):
     def pip_folder():
-        words = shlex.split(tpuenv("run", "t", "--dry-run").out)
-        return next(text for text in values(words, "--env") if text.startswith("PYTHONUSERBASE="))
+        arguments = shlex.split(tpuenv("run", "t", "--dry-run").out)
+        return next(text for text in values(arguments, "--env") if text.startswith("PYTHONUSERBASE="))
 
     locked("six")
     first = pip_folder()

@@ -1,1 +1,1 @@
-"""Image to certificate."""
+"""Runs an image's smoke suite, and keeps the certificate that results."""

@@ -6,6 +6,8 @@ It is written at the start and after each line of progress, so that even a kille
 import datetime
 import io
 import os
+import platform
+import shutil
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -14,20 +16,47 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 import msgspec
+import psutil
 from msgspec.structs import replace
 
-from tpuenv._internal.certify import surroundings
 from tpuenv._internal.certify.scrubbing import Scrubber
 from tpuenv._internal.certify.stage import NoVerdict
-from tpuenv._internal.model import written
+from tpuenv._internal.model import machine, written
 from tpuenv._internal.model.certificate import Certificate, Check
+from tpuenv._internal.model.detection import Machine
 from tpuenv._internal.model.finding import Finding
+from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.utils import checksums, files, ui, user_files
 from tpuenv.errors import InputError, TpuenvError
 
 FORMAT = 1
 MAX_LOG_LINES = 500
 MAX_LINE = 2000
+_OF_INTEREST = ("TPU_", "CLOUD_TPU_", "LIBTPU_", "MEGASCALE_", "PJRT_", "JAX_", "XLA_", "XRT_")
+# Any other variable of interest is listed without its value, since we can't know what it holds.
+_WITH_VALUE = frozenset(
+    {
+        "CLOUD_TPU_TASK_ID",
+        "JAX_PLATFORMS",
+        "LIBTPU_INIT_ARGS",
+        "MEGASCALE_NUM_SLICES",
+        "MEGASCALE_SLICE_ID",
+        "PJRT_DEVICE",
+        "TPU_ACCELERATOR_TYPE",
+        "TPU_CHIPS_PER_HOST_BOUNDS",
+        "TPU_CHIPS_PER_PROCESS_BOUNDS",
+        "TPU_HOST_BOUNDS",
+        "TPU_LIBRARY_PATH",
+        "TPU_PROCESS_ADDRESSES",
+        "TPU_PROCESS_BOUNDS",
+        "TPU_SKIP_MDS_QUERY",
+        "TPU_TOPOLOGY",
+        "TPU_VISIBLE_CHIPS",
+        "TPU_WORKER_HOSTNAMES",
+        "TPU_WORKER_ID",
+        "XLA_FLAGS",
+    }
+)
 
 
 class _Tee(io.TextIOBase):
@@ -66,10 +95,10 @@ class FieldReport:
             tpuenv=version("tpuenv"),
             started=datetime.datetime.now(datetime.timezone.utc),
             asked=asked,
-            machine=surroundings.describe(cache),
+            machine=describe_machine(cache),
         )
         self.log = cast(TextIO, _Tee(ui.stream(), self))
-        """The stream for the run's progress."""
+        """The run writes its progress to this stream."""
 
     def add_to_log(self, text: str) -> None:
         # Only whole lines are scrubbed, since a secret may come in two pieces.
@@ -84,9 +113,9 @@ class FieldReport:
 
     def add_result(self, found: Certificate, findings: Sequence[Finding], error: TpuenvError | None) -> None:
         # The layers' fingerprints are long, and say nothing of this machine.
-        checks = _without_own_output(found.predicate.checks)
+        checks = _without_users_output(found.predicate.checks)
         short = replace(found, predicate=replace(found.predicate, layers=(), checks=checks))
-        if any(_is_own(check) and check.broke for check in checks):
+        if any(_is_users_test(check) and check.broke for check in checks):
             findings = [replace(finding, evidence=()) for finding in findings]
         self._add(outcome="failed" if error else "passed", certificate=short, findings=findings)
         if error:
@@ -98,10 +127,10 @@ class FieldReport:
         else:
             self._add(outcome="error", error=_described(error))
         if isinstance(error, NoVerdict):
-            self._add(checks=_without_own_output(error.checks))
+            self._add(checks=_without_users_output(error.checks))
 
     def save(self) -> None:
-        """A pipe can't take back what it was given, so it gets only the last report."""
+        """Writes the report so far. A pipe can't be rewritten, so it gets only the final report."""
         if not self._output.is_stream:
             self._write()
 
@@ -117,13 +146,15 @@ class FieldReport:
         self._content |= self._scrubber.data(msgspec.to_builtins(parts))
 
 
-def _is_own(check: Check) -> bool:
+def _is_users_test(check: Check) -> bool:
     return check.name.startswith("test:")
 
 
-def _without_own_output(checks: Sequence[Check]) -> tuple[Check, ...]:
+def _without_users_output(checks: Sequence[Check]) -> tuple[Check, ...]:
     """A test of the user's may print a secret that has no known shape."""
-    return tuple(replace(check, message="", evidence={}) if _is_own(check) else check for check in checks)
+    return tuple(
+        replace(check, message="", evidence={}) if _is_users_test(check) else check for check in checks
+    )
 
 
 def _described(error: BaseException) -> dict[str, str]:
@@ -150,3 +181,57 @@ def recording(
     finally:
         report.close()
         ui.say(f"The report to send back is {path}")
+
+
+def describe_machine(
+    cache: Path, environ: Mapping[str, str] = os.environ, root: Path = Path("/")
+) -> dict[str, Any]:
+    """Gives the facts that explain a result. No chip is opened, and no server is asked."""
+    tpu = machine.detect(root)
+    nodes = sorted([*root.glob("dev/accel*"), *root.glob("dev/vfio/*")])
+    existing = next(folder for folder in (cache, *cache.parents) if os.path.isdir(folder))
+    return {
+        "notebook": machine.platform(environ),
+        "tpu": _of_tpu(tpu, environ, root) if tpu else None,
+        "pci": Machine(root).google_devices(),
+        "can_open": {f"/{node.relative_to(root)}": os.access(node, os.R_OK | os.W_OK) for node in nodes},
+        "variables": {
+            name: value if name in _WITH_VALUE else None
+            for name, value in sorted(environ.items())
+            if name.startswith(_OF_INTEREST)
+        },
+        "system": platform.platform(),
+        "distribution": _distribution(),
+        "python": platform.python_version(),
+        "is_root": os.name == "posix" and os.geteuid() == 0,
+        "in_container": (root / ".dockerenv").exists() or "KUBERNETES_SERVICE_HOST" in environ,
+        "memory_bytes": psutil.virtual_memory().total,
+        "lockable_bytes": _lockable_bytes(),
+        "free_bytes_for_cache": shutil.disk_usage(existing).free,
+    }
+
+
+def _of_tpu(tpu: Tpu, environ: Mapping[str, str], root: Path) -> dict[str, Any]:
+    row = tpu.accelerator(environ)
+    return {
+        "generation": tpu.generation,
+        "chips": tpu.chips,
+        "accelerator": row.accelerator_type if row else None,
+        "hosts": row.hosts if row else None,
+        # A command line may hold a secret, so the processes go by number.
+        "held_by": sorted(tpu.holders(root)),
+    }
+
+
+def _distribution() -> str | None:
+    with suppress(OSError):
+        return platform.freedesktop_os_release().get("PRETTY_NAME")
+    return None
+
+
+def _lockable_bytes() -> int | None:
+    """Gives Linux's limit on locked memory, or -1 for none. libtpu fails under a low one."""
+    if not psutil.LINUX:
+        return None
+    soft_limit, _ = psutil.Process().rlimit(psutil.RLIMIT_MEMLOCK)
+    return int(soft_limit)

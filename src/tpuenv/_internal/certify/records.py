@@ -4,7 +4,6 @@ The last result on a TPU and the last one without are kept apart, so that neithe
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpuenv._internal.model import certificate
@@ -13,11 +12,9 @@ from tpuenv._internal.utils import files, places, ui
 from tpuenv.errors import InputError
 
 
-def prevailing(results: Iterable[Certificate]) -> Certificate | None:
+def _current_of(results: Iterable[Certificate]) -> Certificate:
     """Chooses among one image's results on one accelerator: a real TPU's, unless the latest run failed."""
     newest_first = sorted(results, key=lambda found: found.predicate.issued)[::-1]
-    if not newest_first:
-        return None
     newest = newest_first[0]
     if newest.level == "failed":
         return newest
@@ -25,11 +22,11 @@ def prevailing(results: Iterable[Certificate]) -> Certificate | None:
 
 
 def current(results: Iterable[Certificate]) -> list[Certificate]:
-    """The prevailing certificate of each image and accelerator, oldest first."""
+    """Gives the certificate that counts for each image and accelerator, oldest first."""
     groups: dict[tuple[str, str], list[Certificate]] = {}
     for found in results:
         groups.setdefault((found.digest, found.predicate.accelerator), []).append(found)
-    return sorted(filter(None, map(prevailing, groups.values())), key=lambda found: found.predicate.issued)
+    return sorted(map(_current_of, groups.values()), key=lambda found: found.predicate.issued)
 
 
 def principal(results: Iterable[Certificate], accelerator: str) -> Certificate:
@@ -37,9 +34,9 @@ def principal(results: Iterable[Certificate], accelerator: str) -> Certificate:
     return max(results, key=lambda x: (x.predicate.accelerator == accelerator, LEVELS.index(x.level)))
 
 
-@dataclass(frozen=True)
 class Records:
-    root: Path = field(default_factory=lambda: places.home() / "certificates")
+    def __init__(self) -> None:
+        self.root = places.home() / "certificates"
 
     def path(self, of: Certificate) -> Path:
         suffix = ".hardware.json" if of.predicate.on_hardware else ".json"
@@ -63,6 +60,3 @@ class Records:
 
     def all(self, digest: str = "*") -> list[Certificate]:
         return current(self.stored(digest))
-
-    def find(self, digest: str, accelerator: str) -> Certificate | None:
-        return next((found for found in self.all(digest) if found.predicate.accelerator == accelerator), None)

@@ -1,4 +1,4 @@
-"""Taking the secrets out of data that is to leave this machine."""
+"""Removes the secrets from data that is to leave this machine."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -17,14 +17,14 @@ _LINE_OF_A_KEY = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9+/]{60,}={0,2}")
 # An image's reference or a proxy has no scheme before its login, and a digest follows an @ too.
 _BARE_LOGIN = re.compile(r"(?<![\w./:@-])[\w.-]{1,100}:[^\s@]{1,200}@(?!sha256:)")
 _LONG_TOKEN = re.compile(r"[\w.+=-]{20,}")
-_TELLING_PART = 8
-"""A long token that was cut short is known by this many characters of its start or its end."""
+_PART_LENGTH = 8
+"""A long token that was cut short is recognised by this many characters of its start or its end."""
 
 
 def _secret_values(environ: Mapping[str, str]) -> Iterator[str]:
     for name, value in environ.items():
         is_token = "/" not in value and credentials.looks_random(value)
-        # A commit's hash looks the same, and losing one costs little.
+        # A commit's hash looks like a token too, and hiding one costs little.
         if is_token or credentials.in_variable(name, value):
             yield from value.splitlines()
         for word in value.split():
@@ -34,14 +34,14 @@ def _secret_values(environ: Mapping[str, str]) -> Iterator[str]:
 
 
 class Scrubber:
-    """Hides what has a secret's shape, and the value of each of these variables that is one."""
+    """Hides text that looks like a secret, and the values of the given variables that hold secrets."""
 
     def __init__(self, *environs: Mapping[str, str]) -> None:
         values = {value.strip() for environ in environs for value in _secret_values(environ)}
         # The longest goes first, since a secret may hold a shorter one.
         self._values = sorted((x for x in values if len(x) >= _SHORTEST_SECRET), key=len, reverse=True)
         self._parts = [
-            re.compile(rf"{re.escape(x[:_TELLING_PART])}[\w.+=-]*|\A\S*{re.escape(x[-_TELLING_PART:])}")
+            re.compile(rf"{re.escape(x[:_PART_LENGTH])}[\w.+=-]*|\A\S*{re.escape(x[-_PART_LENGTH:])}")
             for x in self._values
             if _LONG_TOKEN.fullmatch(x)
         ]

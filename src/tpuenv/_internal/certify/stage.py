@@ -3,7 +3,8 @@
 import datetime
 import os
 import platform
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from importlib.metadata import version
@@ -12,18 +13,19 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from tpuenv._internal.certify import omissions, rebuild
+from tpuenv._internal.certify import rebuild
 from tpuenv._internal.certify.scrubbing import Scrubber
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.engines.base import Container, Engine, machine_variables
 from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.layers import plan
 from tpuenv._internal.layers.extras import SMOKE
+from tpuenv._internal.lock import requirements_from
 from tpuenv._internal.model import accelerators, certificate
 from tpuenv._internal.model.accelerators import Accelerator
 from tpuenv._internal.model.certificate import Certificate, Check, Predicate
 from tpuenv._internal.model.machine import Tpu
-from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.model.manifest import PREFIX, File, Manifest
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.image import Image
@@ -34,6 +36,7 @@ from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import InputError, OutsideError
 
 _BAD_USAGE, _BUSY = 2, 3
+_MAX_MISSING_FILES = 8
 
 
 class NoVerdict(OutsideError):
@@ -79,7 +82,7 @@ def certify_installed(
     store: Store | None = None,
     project: Project | None = None,
 ) -> Certificate:
-    """Certifies an installed environment. It is no image, so its digest is made from its lock's.
+    """Certifies an installed environment. It has no digest, so one is derived from its lock's.
 
     With a `project`, what the target declares and the prefix can't hold must be on this machine.
     """
@@ -91,7 +94,7 @@ def certify_installed(
     blank = certificate.issue(name, digest, about)
     with ui.directed_to(None) if quiet else nullcontext():
         found = _examine(blank, partial(suite.run, prefix), accelerator, tpu, deadline, lock.env)
-    checks = (*found.predicate.checks, *(omissions.of_prefix(lock, project) if project else ()))
+    checks = (*found.predicate.checks, *(_missing_from_prefix(lock, project) if project else ()))
     result = replace(found.predicate, checks=checks, level=certificate.level_of(checks))
     return replace(found, predicate=result)
 
@@ -105,7 +108,7 @@ def _about(lock: Manifest, no_tpu: bool, engine: str, engine_version: str) -> Pr
         accelerator=lock.accelerator,
         level="failed",
         on_hardware=False,
-        issued=_now(),
+        issued=datetime.datetime.now(datetime.timezone.utc),
         tpuenv=version("tpuenv"),
         engine=engine,
         engine_version=engine_version,
@@ -130,13 +133,8 @@ def certify_published(
     """Certifies an image in a registry. What it holds is taken from its `earlier` certificate."""
     docker.connect()
     about = replace(earlier.predicate, engine=docker.name, engine_version=docker.version)
-    return _examine(
-        replace(earlier, predicate=about), partial(docker.run, image), accelerator, tpu, deadline, {}
-    )
-
-
-def _now() -> datetime.datetime:
-    return datetime.datetime.now(datetime.timezone.utc)
+    blank = replace(earlier, predicate=about)
+    return _examine(blank, partial(docker.run, image), accelerator, tpu, deadline, {})
 
 
 def _examine(
@@ -170,7 +168,7 @@ def _examine(
         accelerator=row.accelerator_type,
         level=certificate.level_of(checks),
         on_hardware=tpu is not None,
-        issued=_now(),
+        issued=datetime.datetime.now(datetime.timezone.utc),
         checks=checks,
     )
     return replace(about, predicate=result)
@@ -200,7 +198,7 @@ def _placement(image: Certificate, asked: str | None, tpu: Tpu | None) -> tuple[
 
 
 def _require_all_hosts(checks: tuple[Check, ...], row: Accelerator) -> None:
-    """A host that didn't come says nothing about the image, so it must not be stored as a failure."""
+    """A host that didn't join says nothing about the image, so it must not be stored as a failure."""
     broken = [check for check in checks if check.broke]
     if broken and all(check.level == "hardware" and "missing" in check.evidence for check in broken):
         raise NoVerdict(
@@ -227,8 +225,8 @@ def _checks(outcome: Outcome, mode: str) -> tuple[Check, ...]:
     expected_status = 1 if has_skip else 0
     status_is_explained = outcome.status in (0, expected_status) or any(x.broke for x in report.checks)
     claims_hardware = any(check.level == "hardware" for check in report.checks)
-    is_honest = report.mode == mode and (mode == "hardware" or not claims_hardware)
-    if report.checks and report.complete and is_honest and status_is_explained:
+    matches_mode = report.mode == mode and (mode == "hardware" or not claims_hardware)
+    if report.checks and report.complete and matches_mode and status_is_explained:
         return report.checks
     crash = Check(
         name="smoke-suite",
@@ -238,3 +236,38 @@ def _checks(outcome: Outcome, mode: str) -> tuple[Check, ...]:
         evidence={"status": outcome.status, "output": process.tail(outcome.stderr)},
     )
     return (*report.checks, crash)
+
+
+def _missing_from_prefix(lock: Manifest, project: Project) -> Iterator[Check]:
+    """Fails each system package or outside file that the target declares and this machine lacks."""
+    outside = [pin for pin in lock.files if not pin.destination.startswith(f"{PREFIX}/")]
+    for pin in [pin for pin in outside if not _is_in_place(pin)][:_MAX_MISSING_FILES]:
+        yield _left_out(pin.destination, f"Copy {pin.url} there")
+    for name in _system_packages(lock, project):
+        if not _is_installed(name):
+            yield _left_out(name, f"Run `apt-get install {name}`")
+
+
+def _left_out(name: str, step: str) -> Check:
+    message = f"The target declares {name}, which only its image has. {step}, or certify the image."
+    return Check(name=f"left-out:{name}", status="failed", level="simulated", message=message)
+
+
+def _is_in_place(pin: File) -> bool:
+    path = Path(pin.destination)
+    return os.path.isfile(path) and os.access(path, os.R_OK) and files.file_hash(path) == pin.sha256
+
+
+def _system_packages(lock: Manifest, project: Project) -> list[str]:
+    """Lists the declared system packages. Without the target's file, their dependencies count too."""
+    added = [pin.name for pin in lock.debs if pin.layer != "os"]
+    if not added or lock.target not in project.own_names():
+        return added
+    return list(requirements_from.followed(project, project.target(lock.target)).system_packages)
+
+
+def _is_installed(name: str) -> bool:
+    if not shutil.which("dpkg-query"):
+        return False
+    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status}\n", name]
+    return b"installed" in process.run(query, check=False).stdout.split()

@@ -1,1 +1,1 @@
-"""Certificate to registry, and back."""
+"""Publishes a certified image to a registry, and verifies one that is there."""

@@ -20,7 +20,7 @@ MAX_RECORD = 32 << 20
 """A larger file is not read."""
 _STATUS = "var/lib/dpkg/status"
 _METADATA = re.compile(r"(\.dist-info/METADATA|\.egg-info(/PKG-INFO)?|EGG-INFO/PKG-INFO)\Z")
-_BILL = re.compile(r"\.cdx(\.json)?\Z")
+_SBOM = re.compile(r"\.cdx(\.json)?\Z")
 _OF_SYSTEMS = ("pkg:deb/", "pkg:rpm/", "pkg:apk/")
 """A scanner would take these for packages of the image's own system, and trivy refuses a mixture."""
 _DEBIAN_LAYERS = ("os", "system")
@@ -39,7 +39,7 @@ class Inner:
 @dataclass
 class Contents:
     sources: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """The name and the version of each Debian package's source package."""
+    """This has the name and the version of each Debian package's source package."""
     packages: list[Inner] = field(default_factory=list)
 
 
@@ -49,7 +49,7 @@ class _Component(msgspec.Struct):
     purl: str = ""
 
 
-class _Bill(msgspec.Struct):
+class _Sbom(msgspec.Struct):
     components: list[_Component] = []
 
 
@@ -80,8 +80,8 @@ def _search(image: Image, layer: Layer) -> Contents:
     for path, data in _records(image, layer):
         if path == _STATUS:
             found.sources = _sources(data)
-        elif _BILL.search(path):
-            found.packages += _in_bill(data, f"/{path}")
+        elif _SBOM.search(path):
+            found.packages += _in_sbom(data, f"/{path}")
         else:
             found.packages += _in_metadata(data, f"/{path}")
     return found
@@ -91,7 +91,7 @@ def _records(image: Image, layer: Layer) -> Iterator[tuple[str, bytes]]:
     with image.members(layer) as archive:
         for member in archive:
             parallel.checkpoint()
-            is_record = member.name == _STATUS or _METADATA.search(member.name) or _BILL.search(member.name)
+            is_record = member.name == _STATUS or _METADATA.search(member.name) or _SBOM.search(member.name)
             if is_record and member.isfile() and member.size <= MAX_RECORD:
                 yield member.name, cast(IO[bytes], archive.extractfile(member)).read()
 
@@ -114,13 +114,13 @@ def _in_metadata(data: bytes, path: str) -> list[Inner]:
     return [Inner(f"pkg:pypi/{quote(name, safe='')}@{quote(version, safe='')}", name, version, path)]
 
 
-def _in_bill(data: bytes, path: str) -> list[Inner]:
-    """pip, for one, lists what it has copied into itself in an SBOM of its own."""
-    # These describe how a wheel was built, and trivy passes over them too.
+def _in_sbom(data: bytes, path: str) -> list[Inner]:
+    """Reads a package's own SBOM. pip, for one, lists its vendored packages in such a file."""
+    # These describe how a wheel was built, and trivy skips them too.
     if ".dist-info/sboms/" in path:
         return []
     with suppress(ValueError, msgspec.DecodeError, RecursionError):
-        listed = msgspec.json.decode(data, type=_Bill).components
+        listed = msgspec.json.decode(data, type=_Sbom).components
         return [
             Inner(one.purl, one.name, one.version, path)
             for one in listed

@@ -1,4 +1,4 @@
-"""Pushing an uncertified image under a tag of the user's own, which must never cost a published one."""
+"""Pushes an uncertified image under a tag of the user's own, without ever untagging a published image."""
 
 import re
 from contextlib import suppress
@@ -42,7 +42,7 @@ def push(image: Image, pushing: Push, tag: str) -> None:
 
 def _check_free(repository: Repository, tag: str, image: Image) -> None:
     held = repository.digest_of(tag)
-    if held is None or held == image.digest or _was_ours_and_stays(repository, tag, held):
+    if held is None or held == image.digest or _keeps_its_dated_tag(repository, tag, held):
         return
     dated = re.search(f"{_DATED}$", tag)
     is_dated = dated and held.startswith(f"sha256:{dated['start']}")
@@ -53,8 +53,8 @@ def _check_free(repository: Repository, tag: str, image: Image) -> None:
         )
 
 
-def _was_ours_and_stays(repository: Repository, tag: str, held: str) -> bool:
-    """An image that was pushed from here and then published has a dated tag too, so its first may move."""
+def _keeps_its_dated_tag(repository: Repository, tag: str, held: str) -> bool:
+    """Says whether we pushed the image under `tag` and it was then published, so that `tag` may move."""
     try:
         dated = _note(repository, tag).read_text()
     except (OSError, ValueError):

@@ -17,12 +17,12 @@ from tpuenv._internal.publish.contents import Contents, Inner
 from tpuenv._internal.utils import checksums, files
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
-_DEBIAN_VERSIONS = {"bookworm": "12"}
+_DEBIAN_VERSION = {"bookworm": "12"}[RELEASE]
 
 
 def _source(pin: Deb, found: Contents) -> tuple[str, str]:
     """Gives the source package, by which Debian keys its advisories."""
-    # For an image that isn't built: the pool has a folder for each source, and a rebuild adds `+bN`.
+    # Without dpkg's status, the URL tells: the pool has a folder for each source, and a rebuild adds `+bN`.
     by_address = pin.url.split("/")[-2], re.sub(r"\+b\d+\Z", "", pin.version)
     return found.sources.get(pin.name, by_address)
 
@@ -30,10 +30,7 @@ def _source(pin: Deb, found: Contents) -> tuple[str, str]:
 def _purl(pin: Pin, found: Contents) -> str:
     if isinstance(pin, Deb):
         architecture = pin.filename.removesuffix(".deb").rpartition("_")[2]
-        kind, qualifiers = (
-            "deb/debian",
-            {"arch": architecture, "distro": f"debian-{_DEBIAN_VERSIONS[RELEASE]}"},
-        )
+        kind, qualifiers = "deb/debian", {"arch": architecture, "distro": f"debian-{_DEBIAN_VERSION}"}
         # syft and grype read the source package from here.
         name, version = _source(pin, found)
         if version != pin.version:
@@ -86,7 +83,7 @@ def _component(pin: Pin, found: Contents) -> dict[str, Any]:
 
 
 def _inner_components(packages: Sequence[Inner], wheels: Sequence[Wheel]) -> Iterator[dict[str, Any]]:
-    """Gives each package once that isn't pinned itself, with the files that tell of it."""
+    """Gives each package that isn't pinned itself once, with the files that mention it."""
     pinned = {(pin.name, canonicalize_version(pin.version)) for pin in wheels}
     groups: dict[str, list[Inner]] = {}
     for one in packages:
@@ -108,7 +105,7 @@ def document(image: Image) -> bytes:
     lock, _ = plan.variant(image.lock, image.no_tpu)
     subject = {"type": "container", "bom-ref": image.digest, "name": image.name, "version": image.digest}
     # Scanners match Debian's advisories only when they are told the release.
-    system = {"type": "operating-system", "name": "debian", "version": _DEBIAN_VERSIONS[RELEASE]}
+    system = {"type": "operating-system", "name": "debian", "version": _DEBIAN_VERSION}
     found = contents.read(image)
     pinned = [_component(pin, found) for pin in (*lock.debs, *lock.conda, *lock.wheels)]
     # By the checksum, `export` can tell that a file of an earlier run was edited.

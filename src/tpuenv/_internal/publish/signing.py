@@ -23,7 +23,7 @@ _NO_AUTHORITIES = '{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;
 
 @dataclass(frozen=True)
 class Signer:
-    """A key, as a file or as any address that cosign takes; or without one, a Sigstore identity."""
+    """A signer is a key, as a file or any URL that cosign takes, or else a Sigstore identity."""
 
     key: str = ""
     identity: str = ""
@@ -56,7 +56,7 @@ class Signer:
                 raise OutsideError(error.message, hint) from None
             return (folder / "bundle").read_bytes()
 
-    def objection(self, content: bytes, bundle: bytes) -> str:
+    def why_invalid(self, content: bytes, bundle: bytes) -> str:
         """Says why the bundle is not this signer's signature of `content`. It is empty if it is."""
         with _folder(content=content, bundle=bundle) as folder:
             command = ["cosign", "verify-blob", f"--bundle={folder}/bundle"]

@@ -41,7 +41,7 @@ def certificates_of(image: Image, given: Mapping[Path, Certificate]) -> list[Cer
 
 
 def admit(image: Image, certificates: Sequence[Certificate], required: Level) -> Certificate:
-    """Gives the certificate that lets the image out: the one for its own accelerator, or else the best."""
+    """Gives the certificate that allows publishing: the one for the image's accelerator, or the best."""
     again = f"Run `tpuenv certify {image.name}`, or give its certificate with --certificate."
     if not certificates:
         raise FaultError(f"{image.name} ({image.digest}) has no certificate.", again)
@@ -58,33 +58,29 @@ def dated_tag(image: Image) -> str:
 
 
 def publish(image: Image, certificates: Sequence[Certificate], push: Push, signer: Signer | None) -> None:
-    documents = {
-        "sbom.cdx.json": _signed(sbom.MEDIA_TYPE, sbom.document(image), signer),
-        **dict(_document(found, signer) for found in certificates),
-    }
+    documents = {"sbom.cdx.json": _signed(sbom.MEDIA_TYPE, sbom.document(image), signer)}
+    documents |= _documents(certificates, signer)
     if push.repository.digest_of(dated_tag(image)) not in (None, image.digest):
         raise FaultError(
             f"{push.repository.reference.tagged(dated_tag(image))} names another image, and must never move.",
             "Find out who pushed it, and delete that tag.",
         )
     push.image(image, [image.digest])
-    attachments.attach_all(push, image.manifest, documents)
+    attachments.attach(push, image.manifest, documents)
     push.tag(image, [dated_tag(image), image.name])
 
 
-def attach(found: Certificate, manifest: bytes, push: Push, signer: Signer | None) -> None:
-    """Adds a certificate to an image that is published already."""
-    filename, attachment = _document(found, signer)
-    attachments.attach(push, manifest, attachment, filename)
-
-
 def attach_to_published(found: Certificate, image: Published, store: Store, signer: Signer | None) -> None:
-    attach(found, image.manifest, Push(Repository(image.reference, store.http, push=True)), signer)
+    push = Push(Repository(image.reference, store.http, push=True))
+    attachments.attach(push, image.manifest, _documents([found], signer))
 
 
-def _document(found: Certificate, signer: Signer | None) -> tuple[str, Attachment]:
-    name = f"certificate-{found.predicate.accelerator}-{found.level}.json"
-    return name, _signed(CERTIFICATE_TYPE, files.pretty(found), signer)
+def _documents(certificates: Sequence[Certificate], signer: Signer | None) -> dict[str, Attachment]:
+    documents = {}
+    for found in certificates:
+        name = f"certificate-{found.predicate.accelerator}-{found.level}.json"
+        documents[name] = _signed(CERTIFICATE_TYPE, files.pretty(found), signer)
+    return documents
 
 
 def _signed(media_type: str, content: bytes, signer: Signer | None) -> Attachment:

@@ -26,12 +26,12 @@ Signature = Literal["unsigned", "unchecked", "verified"]
 @dataclass(frozen=True)
 class Published:
     reference: Reference
-    """It names the image by its digest."""
+    """The reference names the image by its digest."""
     manifest: bytes
     accelerator: str
-    """The one that the image was made for."""
+    """The image was made for this accelerator."""
     certificates: list[Certificate]
-    """The prevailing one for each accelerator."""
+    """These are the current certificates, one for each accelerator."""
     signed: list[Certificate]
     signer: Signer | None
 
@@ -58,39 +58,27 @@ class Published:
         }[self.signature(of)]
 
 
-class _Settings(msgspec.Struct):
-    labels: dict[str, str] | None = msgspec.field(name="Labels", default=None)
-
-
-class _Config(msgspec.Struct):
-    config: _Settings | None = None
-
-
 def published(text: str, signer: Signer | None) -> Published:
-    """Examines the image that a user named."""
+    """Reads the certificates of the image that a user named. With a signer, only those it signed count."""
     wanted = references.parse(text)
-    return examine(Repository(wanted, Store().http), wanted, signer)
-
-
-def examine(repository: Repository, wanted: Reference, signer: Signer | None) -> Published:
-    """Reads an image's certificates. With a signer, only those that it signed count."""
+    repository = Repository(wanted, Store().http)
     if (manifest := repository.manifest(wanted.version)) is None:
         hint = "Check its name." if wanted.tag or wanted.digest else "Add the target's name as its tag."
         raise FaultError(f"{wanted} is not in the registry.", hint)
     digest = files.digest(manifest)
-    believed: list[Certificate] = []
+    valid: list[Certificate] = []
     signed: list[Certificate] = []
     refusals: list[str] = []
     for attachment in attachments.find(repository, digest, CERTIFICATE_TYPE):
         try:
-            found = _believe(attachment, digest, signer)
+            found = _checked(attachment, digest, signer)
         except (FaultError, InputError) as error:
             refusals.append(error.message)
             continue
-        believed.append(found)
+        valid.append(found)
         if attachment.signature:
             signed.append(found)
-    if not believed:
+    if not valid:
         message = f"{wanted} has no certificate."
         if refusals:
             message = f"{wanted} has no valid certificate:{ui.indented(dict.fromkeys(refusals))}"
@@ -101,16 +89,16 @@ def examine(repository: Repository, wanted: Reference, signer: Signer | None) ->
     for reason in dict.fromkeys(refusals):
         ui.warn(f"one certificate is not counted. {reason}")
     accelerator = _accelerator(repository, manifest)
-    return Published(wanted.pinned(digest), manifest, accelerator, records.current(believed), signed, signer)
+    return Published(wanted.pinned(digest), manifest, accelerator, records.current(valid), signed, signer)
 
 
-def _believe(attachment: Attachment, digest: str, signer: Signer | None) -> Certificate:
+def _checked(attachment: Attachment, digest: str, signer: Signer | None) -> Certificate:
     if attachment.signature and not signing.covers(attachment.content, attachment.signature):
         raise FaultError("Its signature is bad: it was made for other bytes.")
     if signer and not attachment.signature:
         raise FaultError(f"It is unsigned, and a signature by {signer} is required.")
-    if signer and (objection := signer.objection(attachment.content, attachment.signature)):
-        raise FaultError(f"Its signature is bad, or not by {signer}: {objection}")
+    if signer and (reason := signer.why_invalid(attachment.content, attachment.signature)):
+        raise FaultError(f"Its signature is bad, or not by {signer}: {reason}")
     found = certificate.decode(attachment.content, "It")
     if found.digest != digest:
         raise FaultError(f"It is for another digest, {found.digest}.")
@@ -123,9 +111,7 @@ def _accelerator(repository: Repository, manifest: bytes) -> str:
     if config is None:
         return ""
     try:
-        settings = msgspec.json.decode(repository.blob(config.digest) or b"", type=_Config).config
-    except (msgspec.DecodeError, RecursionError):
+        labels = msgspec.json.decode(repository.blob(config.digest) or b"")["config"]["Labels"]
+        return msgspec.convert(labels["tpuenv.accelerator"], str)
+    except (msgspec.DecodeError, RecursionError, LookupError, TypeError):
         return ""
-    if settings is None or settings.labels is None:
-        return ""
-    return settings.labels.get("tpuenv.accelerator", "")

@@ -1,15 +1,22 @@
 """Documents attached to an image's digest, as OCI 1.1 referrers or, where those are refused, as images."""
 
+import gzip
+import io
+import tarfile
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from tpuenv._internal.archive.entries import file
 from tpuenv._internal.oci.image import CONFIG_TYPE, INDEX_TYPE, LAYER_TYPE, MANIFEST_TYPE, descriptor
-from tpuenv._internal.registry import plain
-from tpuenv._internal.registry.client import Repository
+from tpuenv._internal.oci.layer import LayerWriter
+from tpuenv._internal.registry.client import MAX_DOCUMENT, Repository
 from tpuenv._internal.registry.push import Push
 from tpuenv._internal.registry.refusals import Refusal
 from tpuenv._internal.utils import files, ui
@@ -17,10 +24,11 @@ from tpuenv.errors import FaultError, OutsideError, UnreachableError
 
 MAX_ATTACHMENTS = 1000
 SIGNATURE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
+_SIGNATURE_SUFFIX = ".sigstore.json"
 _EMPTY_TYPE, _EMPTY = "application/vnd.oci.empty.v1+json", b"{}"
 _TITLE = "org.opencontainers.image.title"
 _PLAIN_TYPE = "tpuenv.attachment.type"
-"""The annotation that takes the place of `artifactType` in the plain form."""
+"""This annotation takes the place of `artifactType` in the plain form."""
 _ATTEMPTS = 5
 _SHAPE_REFUSED = (400, 404, 405, 415, 422)
 
@@ -30,7 +38,7 @@ class Attachment:
     media_type: str
     content: bytes
     signature: bytes = b""
-    """A Sigstore bundle for `content`."""
+    """This is a Sigstore bundle for `content`."""
 
 
 class Descriptor(Struct, rename="camel"):
@@ -46,7 +54,7 @@ class Descriptor(Struct, rename="camel"):
 
 
 class Listing(Struct):
-    """As much of a manifest or an index as we read."""
+    """The fields that we read of a manifest or an index."""
 
     config: Descriptor | None = None
     layers: list[Descriptor] = []
@@ -67,13 +75,11 @@ def _fallback_tag(digest: str) -> str:
     return digest.replace(":", "-")
 
 
-def attach(push: Push, subject: bytes, attachment: Attachment, filename: str) -> None:
-    """Attaches a document to the image whose manifest is `subject`. Doing it again changes nothing."""
-    attach_all(push, subject, {filename: attachment})
+def attach(push: Push, subject: bytes, documents: Mapping[str, Attachment]) -> None:
+    """Attaches documents, by file name, to the image whose manifest is `subject`. A repeat changes nothing.
 
-
-def attach_all(push: Push, subject: bytes, documents: Mapping[str, Attachment]) -> None:
-    """Attaches documents by their file names. The fallback tag is written once, since it may be immutable."""
+    The fallback tag is written only once, since it may be immutable.
+    """
     digest = files.digest(subject)
     indexed, unindexed = [], []
     for filename, attachment in documents.items():
@@ -101,43 +107,64 @@ def _put_referrer(
     """Gives the entry that lists the attachment, and whether the registry says that it keeps the list."""
     parts = [(attachment.media_type, attachment.content, filename)]
     if attachment.signature:
-        parts.append((SIGNATURE_TYPE, attachment.signature, filename + plain.SIGNATURE_SUFFIX))
+        parts.append((SIGNATURE_TYPE, attachment.signature, filename + _SIGNATURE_SUFFIX))
     for content in (_EMPTY, *(content for _, content, _ in parts)):
         push.blob(files.digest(content), content)
-    manifest = files.canonical(
-        {
-            "schemaVersion": 2,
-            "mediaType": MANIFEST_TYPE,
-            "artifactType": attachment.media_type,
-            "config": descriptor(_EMPTY_TYPE, _EMPTY),
-            "layers": [
-                descriptor(kind, data) | {"annotations": {_TITLE: name}} for kind, data, name in parts
-            ],
-            "subject": descriptor(MANIFEST_TYPE, subject),
-        }
-    )
-    headers = push.repository.put_manifest(files.digest(manifest), MANIFEST_TYPE, manifest)
-    entry = descriptor(MANIFEST_TYPE, manifest) | {"artifactType": attachment.media_type}
-    return entry, "OCI-Subject" in headers
+    layers = [descriptor(kind, data) | {"annotations": {_TITLE: name}} for kind, data, name in parts]
+    typed = {"artifactType": attachment.media_type}
+    fields = typed | {"subject": descriptor(MANIFEST_TYPE, subject)}
+    entry, headers = _put_manifest(push, descriptor(_EMPTY_TYPE, _EMPTY), layers, fields)
+    return entry | typed, "OCI-Subject" in headers
 
 
 def _put_plain(push: Push, attachment: Attachment, filename: str) -> dict[str, Any]:
-    """Gives the entry that lists the attachment."""
-    config, layer = plain.pack(filename, attachment.content, attachment.signature)
+    """Uploads the attachment as an ordinary image, which every registry takes. Gives the entry to list."""
+    config, layer = pack_plain(filename, attachment.content, attachment.signature)
     for content in (config, layer):
         push.blob(files.digest(content), content)
-    annotations = {"annotations": {_PLAIN_TYPE: attachment.media_type}}
-    manifest = files.canonical(
-        {
-            "schemaVersion": 2,
-            "mediaType": MANIFEST_TYPE,
-            "config": descriptor(CONFIG_TYPE, config),
-            "layers": [descriptor(LAYER_TYPE, layer)],
-            **annotations,
-        }
-    )
-    push.repository.put_manifest(files.digest(manifest), MANIFEST_TYPE, manifest)
-    return descriptor(MANIFEST_TYPE, manifest) | annotations
+    typed = {"annotations": {_PLAIN_TYPE: attachment.media_type}}
+    entry, _ = _put_manifest(push, descriptor(CONFIG_TYPE, config), [descriptor(LAYER_TYPE, layer)], typed)
+    return entry | typed
+
+
+def _put_manifest(
+    push: Push, config: object, layers: Sequence[object], fields: Mapping[str, object]
+) -> tuple[dict[str, Any], Mapping[str, str]]:
+    """Gives the manifest's descriptor, and the headers of the registry's answer."""
+    content = {"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": layers, **fields}
+    manifest = files.canonical(content)
+    headers = push.repository.put_manifest(files.digest(manifest), MANIFEST_TYPE, manifest)
+    return descriptor(MANIFEST_TYPE, manifest), headers
+
+
+def pack_plain(filename: str, content: bytes, signature: bytes) -> tuple[bytes, bytes]:
+    """Gives the config and the one layer of an image that holds a document and its signature."""
+    layer = io.BytesIO()
+    writer = LayerWriter(layer)
+    writer.add(file(f"/{filename}", content))
+    if signature:
+        writer.add(file(f"/{filename}{_SIGNATURE_SUFFIX}", signature))
+    _, diff_id = writer.finish()
+    rootfs = {"type": "layers", "diff_ids": [diff_id]}
+    config = {"architecture": "unknown", "os": "unknown", "config": {}, "rootfs": rootfs}
+    return files.canonical(config), layer.getvalue()
+
+
+def unpack_plain(layer: bytes) -> tuple[bytes, bytes]:
+    """Gives the document and its signature. Both are empty if the layer is damaged or too large."""
+    with suppress(OSError, EOFError, ValueError, RecursionError, zlib.error, tarfile.TarError):
+        content = signature = b""
+        data = gzip.GzipFile(fileobj=io.BytesIO(layer)).read(MAX_DOCUMENT)
+        with tarfile.TarFile(fileobj=io.BytesIO(data)) as archive:
+            for member in islice(archive, 2):
+                if member.isfile():
+                    found = data[member.offset_data : member.offset_data + member.size]
+                    if member.name.endswith(_SIGNATURE_SUFFIX):
+                        signature = found
+                    else:
+                        content = found
+        return content, signature
+    return b"", b""
 
 
 def _lists_referrers(repository: Repository, digest: str) -> bool:
@@ -179,9 +206,8 @@ def find(repository: Repository, digest: str, media_type: str) -> list[Attachmen
     for data in filter(None, map(repository.manifest, wanted)):
         manifest = listing(data, repository)
         if (manifest.annotations or {}).get(_PLAIN_TYPE) == media_type:
-            found.append(
-                Attachment(media_type, *plain.unpack(_layer(repository, manifest.layers, LAYER_TYPE)))
-            )
+            layer = _layer(repository, manifest.layers, LAYER_TYPE)
+            found.append(Attachment(media_type, *unpack_plain(layer)))
         elif content := _layer(repository, manifest.layers, media_type):
             found.append(Attachment(media_type, content, _layer(repository, manifest.layers, SIGNATURE_TYPE)))
     return found

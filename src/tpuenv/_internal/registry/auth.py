@@ -1,7 +1,6 @@
-"""Answering a registry's challenge with Docker's stored credentials and credential helpers."""
+"""Answers a registry's challenge with Docker's stored credentials and credential helpers."""
 
 import base64
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -15,7 +14,7 @@ from tpuenv._internal.registry import refusals
 from tpuenv.errors import OutsideError
 
 _Token = Annotated[str, msgspec.Meta(pattern=r"^[!-~]*\Z")]
-"""It goes into a header."""
+"""A token goes into a header, so it may hold only visible ASCII."""
 
 
 class _Grant(msgspec.Struct):
@@ -23,14 +22,8 @@ class _Grant(msgspec.Struct):
     access_token: _Token | None = None
 
 
-@dataclass(frozen=True)
-class Credentials:
-    user: str = ""
-    password: str = ""
-    refresh_token: str = ""
-
-
-def stored(host: str) -> Credentials:
+def _stored_login(host: str) -> tuple[str, str, str]:
+    """Gives the user, the password and the refresh token. What Docker hasn't stored is empty."""
     from docker import auth
     from docker.credentials.errors import StoreError
     from docker.errors import DockerException
@@ -43,19 +36,17 @@ def stored(host: str) -> Credentials:
             "Check ~/.docker/config.json, and the credential helper that it names.",
         ) from None
     plain = {key.lower(): value for key, value in found.items()}
-    return Credentials(
-        plain.get("username") or "", plain.get("password") or "", plain.get("identitytoken") or ""
-    )
+    return plain.get("username") or "", plain.get("password") or "", plain.get("identitytoken") or ""
 
 
 def answer(challenge: str, host: str, scope: str, http: Http, service: Service) -> str:
     """Gives the Authorization header to try next. It is empty when we have nothing to offer."""
     scheme, _, rest = challenge.partition(" ")
-    login = stored(host)
+    user, password, refresh_token = _stored_login(host)
     if scheme.lower() != "bearer":
-        if not login.user:
+        if not user:
             return ""
-        return "Basic " + base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
+        return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
     fields = parse_dict_header(rest)  # type: ignore[no-untyped-call]
     realm = followed(f"//{host}", fields.get("realm") or "")
     if urlsplit(realm).scheme != "https" and not (is_loopback(realm) and is_loopback(f"//{host}")):
@@ -71,11 +62,11 @@ def answer(challenge: str, host: str, scope: str, http: Http, service: Service) 
         verify=service.authority or True,
         allow_redirects=False,
     )
-    if login.refresh_token:
-        form = {"grant_type": "refresh_token", "refresh_token": login.refresh_token, "client_id": "tpuenv"}
+    if refresh_token:
+        form = {"grant_type": "refresh_token", "refresh_token": refresh_token, "client_id": "tpuenv"}
         response = ask("POST", data=query | form)
     else:
-        response = ask("GET", params=query, auth=(login.user, login.password) if login.user else None)
+        response = ask("GET", params=query, auth=(user, password) if user else None)
     if not response.ok:
         if response.status_code in (400, 401, 403) and not refusals.is_rate_limit(response, response.text):
             return ""

@@ -34,7 +34,7 @@ _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 
 
 class _Upload(io.FileIO):
-    """A file that is sent in large blocks, and stops when its pool does."""
+    """A file that is sent in large blocks. Its upload ends when the thread pool is cancelled."""
 
     def read(self, size: int | None = -1) -> bytes:
         parallel.checkpoint()
@@ -42,7 +42,7 @@ class _Upload(io.FileIO):
 
 
 def _check_cached(path: Path, digest: str) -> None:
-    """A registry would refuse a damaged layer, in words that blame neither the cache nor the disk."""
+    """A registry would refuse a damaged layer, with a message that names neither the cache nor the disk."""
     if f"sha256:{files.file_hash(path)}" != digest:
         path.unlink(missing_ok=True)
         raise OutsideError(
@@ -74,7 +74,8 @@ class Repository:
     def digest_of(self, version: str) -> str | None:
         """Gives the digest that a tag points at, if the tag exists."""
         try:
-            response = self._retried("HEAD", f"manifests/{version}", _ACCEPT)
+            path = f"manifests/{version}"
+            response = retrying(self._base + path, lambda: self._request("HEAD", path, _ACCEPT))
             if response.status_code == 404:
                 return None
             if (digest := response.headers.get("Docker-Content-Digest", "")).startswith("sha256:"):
@@ -140,13 +141,14 @@ class Repository:
 
     def put_manifest(self, version: str, media_type: str, data: bytes) -> Mapping[str, str]:
         """Gives the answer's headers."""
-        return self._retried("PUT", f"manifests/{version}", {"Content-Type": media_type}, data).headers
+        path, headers = f"manifests/{version}", {"Content-Type": media_type}
+        return retrying(self._base + path, lambda: self._request("PUT", path, headers, data)).headers
 
     def put_blob(self, digest: str, content: bytes | Path) -> int:
         """Uploads a blob in one piece, since Artifact Registry takes no chunks. Gives the bytes sent."""
 
         def attempt() -> int:
-            # A refusal of HEAD gives no reason. If it holds, the POST meets it again, and is told why.
+            # A refusal of HEAD gives no reason. If it is real, the POST is refused too, with one.
             if self._request("HEAD", f"blobs/{digest}", missing=(403, 404)).ok:
                 return 0
             if isinstance(content, Path):
@@ -165,11 +167,6 @@ class Repository:
             return len(content) if isinstance(content, bytes) else content.stat().st_size
 
         return retrying(f"{self._base}blobs/{digest}", attempt)
-
-    def _retried(
-        self, method: str, path: str, headers: Mapping[str, str], body: bytes = b""
-    ) -> requests.Response:
-        return retrying(self._base + path, lambda: self._request(method, path, headers, body))
 
     def _request(
         self,

@@ -1,4 +1,4 @@
-"""Sending an image: only the layers that are missing, and the manifest after them."""
+"""Pushes an image: first the layers that the registry lacks, and then the manifest."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from tpuenv.errors import InputError
 
 WORKERS = 4
 MAX_LAYER = 10**10
-"""ghcr.io's limit."""
+"""ghcr.io takes no larger layer."""
 
 
 class Push:

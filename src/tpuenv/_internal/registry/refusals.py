@@ -1,4 +1,4 @@
-"""What a registry's error means: whether it may pass, and what to do if it doesn't."""
+"""What a registry's error means: whether it is worth a retry, and what to do if it isn't."""
 
 from contextlib import suppress
 
@@ -20,7 +20,7 @@ _HINTS = {
     '"Manage Actions access" in the package\'s settings.',
     "name_unknown": "Create the repository first: this registry doesn't make one on a push.",
 }
-"""The next step, by words of the answer in lower case."""
+"""Each hint goes with an answer that holds its key, in lower case."""
 
 
 class Refusal(UnreachableError):
@@ -41,7 +41,7 @@ class _Errors(msgspec.Struct):
 
 
 def is_rate_limit(response: requests.Response, body: str) -> bool:
-    """ghcr.io reports GitHub's secondary rate limit as a 403, which only its words tell from a denial."""
+    """ghcr.io reports GitHub's secondary rate limit as a 403, which only its text tells from a denial."""
     said = body.lower()
     has_signs = "Retry-After" in response.headers or "rate limit" in said or "toomanyrequests" in said
     return response.status_code == 429 or (response.status_code == 403 and has_signs)
@@ -69,8 +69,8 @@ def _reasons(body: str) -> str:
 
 
 def _hint(status: int, body: str) -> str:
-    for words, hint in _HINTS.items():
-        if words in body.lower():
+    for phrase, hint in _HINTS.items():
+        if phrase in body.lower():
             return hint
     if status in (401, 403):
         return "Check the repository's name, and run `docker login {host}` with an account that may use it."

@@ -1,1 +1,1 @@
-"""Registry to TPU: one job, started here, on a slice by gcloud, or on GKE."""
+"""Runs a job in an image: on this machine, on a slice through gcloud, or on GKE."""

@@ -23,7 +23,7 @@ from tpuenv.errors import FaultError
 class Chosen:
     name: str
     image: str
-    """The name that Docker is given."""
+    """The engine is given this name."""
     accelerator: str
     no_tpu: bool
     digest: str | None = None
@@ -33,23 +33,15 @@ class Chosen:
     built: Image | None = None
     fallback: str = ""
     lock: str = ""
-    """The digest of the image's lock."""
+    """This is the digest of the image's lock."""
 
     @property
     def environment(self) -> str:
         return f"{self.name}-{hashlib.sha256(self.lock.encode()).hexdigest()[:12]}"
 
-    def certificate(self, accelerator: str) -> Certificate | None:
-        """Gives the certificate for that accelerator if there is one, or else the image's own."""
-        if not self.certificates:
-            return None
-        exact = [found for found in self.certificates if found.predicate.accelerator == accelerator]
-        return records.principal(exact or self.certificates, self.accelerator)
-
     def admit(self, accelerator: str, required: Level | None) -> None:
         """Refuses an image that failed or is below `required`, and warns of what isn't certified."""
-        found = self.certificate(accelerator)
-        if found is None:
+        if not self.certificates:
             advice = f"Run `tpuenv certify {self.name}`."
             if required:
                 raise FaultError(f"{self.name} has no certificate.", advice)
@@ -59,6 +51,9 @@ class Chosen:
             if self.accelerator != accelerator:
                 ui.warn(f"{self.name} is made for {self.accelerator}, and this is a {accelerator}")
             return
+        # Without a certificate for this accelerator, the image's own counts.
+        exact = [found for found in self.certificates if found.predicate.accelerator == accelerator]
+        found = records.principal(exact or self.certificates, self.accelerator)
         if error := shortfall(found, required or "simulated"):
             raise error
         certified_for = found.predicate.accelerator
@@ -69,17 +64,16 @@ class Chosen:
 
 def published(image: Published) -> Chosen:
     main = image.certificate()
-    facts, reference = main.predicate, image.reference
     return Chosen(
-        main.name,
-        str(reference),
-        facts.accelerator,
-        facts.no_tpu,
-        reference.digest,
-        image.certificates,
-        reference,
-        image.assurance,
-        lock=facts.lock,
+        name=main.name,
+        image=str(image.reference),
+        accelerator=main.predicate.accelerator,
+        no_tpu=main.predicate.no_tpu,
+        digest=image.reference.digest,
+        certificates=image.certificates,
+        reference=image.reference,
+        assurance=image.assurance,
+        lock=main.predicate.lock,
     )
 
 
@@ -99,14 +93,13 @@ def built(
         image = build(lock, store, no_tpu=taken.no_tpu)
         if driver:
             driver.load(image)
-    found = records.Records().all(image.digest)
     return Chosen(
-        image.name,
-        image.tag,
-        lock.accelerator,
-        image.no_tpu,
-        image.digest,
-        found,
+        name=image.name,
+        image=image.tag,
+        accelerator=lock.accelerator,
+        no_tpu=image.no_tpu,
+        digest=image.digest,
+        certificates=records.Records().all(image.digest),
         built=image,
         fallback=taken.fallback,
         lock=lock.digest,

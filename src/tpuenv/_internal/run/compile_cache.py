@@ -14,7 +14,7 @@ JAX_FOLDER = f"{FOLDER}/jax"
 
 
 def kept_in(job: Job, location: str) -> Job:
-    """`location` is a bucket's address, or what `--mount` takes as a source."""
+    """Gives the job a cache at `location`, which is a bucket's URL or a source as `--mount` takes it."""
     if _is_chosen(job):
         raise InputError(f"--compile-cache and your own {JAX_VARIABLE} or {FOLDER} disagree.", "Choose one.")
     if location.startswith("gs://"):

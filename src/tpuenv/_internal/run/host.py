@@ -14,27 +14,27 @@ from tpuenv.errors import InputError
 
 _DATA = ".local/share/tpuenv"
 _MARK = "\0"
-"""Stands around what a worker's shell is to expand. No argument or variable can hold it."""
+"""A pair of these encloses what a worker's shell is to expand. No argument or variable can hold one."""
 
 
 @dataclass(frozen=True)
 class Host:
     user: str
-    """`UID:GID`."""
+    """The user is written as `UID:GID`."""
     login: str
     home: str
     folder: str
     hugging_face: str
     xla: str
     kept: str
-    """The folder that holds the jobs' homes and temporary folders."""
+    """This folder holds the jobs' homes and temporary folders."""
     name: str
     groups: tuple[int, ...] = ()
     is_here: bool = False
 
     @property
     def may_be_root(self) -> bool:
-        """Who the user is on a worker shows only there."""
+        """Any worker may be root, since only its own shell knows the user's id."""
         return not self.is_here or self.user.startswith("0:")
 
     def path(self, text: str) -> str:
@@ -51,7 +51,7 @@ class Host:
 
 
 def here(nodes: Iterable[str] = (), folder: Path = Path()) -> Host:
-    """Describes this machine, for a job that runs in `folder`. Under sudo, the user is who typed it."""
+    """Describes this machine, for a job that runs in `folder`. Under sudo, the user is sudo's caller."""
     uid, gid, login, home = os.getuid(), os.getgid(), os.environ.get("USER") or "user", str(Path.home())
     data = str(places.home())
     if uid == 0 and os.environ.get("SUDO_UID", "0") != "0":
@@ -78,7 +78,7 @@ def here(nodes: Iterable[str] = (), folder: Path = Path()) -> Host:
 
 
 def worker() -> Host:
-    """Describes a worker of a slice, in words that its own shell will expand."""
+    """Describes a worker of a slice, in expressions that its own shell will expand."""
     uid, gid, login, home = (f"{_MARK}{x}{_MARK}" for x in ("$(id -u)", "$(id -g)", "$(id -un)", "$HOME"))
     return Host(
         user=f"{uid}:{gid}",
@@ -92,12 +92,12 @@ def worker() -> Host:
     )
 
 
-def shell(words: Iterable[str]) -> str:
-    """One command line, in which only a worker's own values are expanded."""
+def shell(arguments: Iterable[str]) -> str:
+    """Quotes a command for a shell, so that only a worker's own values are expanded."""
 
-    def quoted(word: str) -> str:
+    def quoted(argument: str) -> str:
         pieces = []
-        for number, part in enumerate(word.split(_MARK)):
+        for number, part in enumerate(argument.split(_MARK)):
             # Every second part stood between two marks. Double quotes let the shell expand it.
             if number % 2:
                 pieces.append(f'"{part}"')
@@ -105,4 +105,4 @@ def shell(words: Iterable[str]) -> str:
                 pieces.append(shlex.quote(part))
         return "".join(pieces) or "''"
 
-    return " ".join(map(quoted, words))
+    return " ".join(map(quoted, arguments))

@@ -1,4 +1,4 @@
-"""Passing a slice's output on, with each line once however often a worker sends it.
+"""Passes a slice's output on, with each line once however often a worker sends it.
 
 A worker can't know what got through before its connection dropped, so it sends its whole log again. Each
 line comes as the record `RUN:CONTAINER:NUMBER:TEXT`. The last record is `RUN:ended:STATUS:`, or
@@ -38,7 +38,7 @@ class Stream:
         if not chunk or len(text) - end > _LONGEST_LINE:
             end = len(text)
         self._pending = text[end:]
-        # What stands outside a record is gcloud's own, or the rest of a line that another worker cut.
+        # Text outside a record is gcloud's own, or the rest of a line that another worker interrupted.
         before, *parts = self._record.split(text[:end])
         shown = [before]
         for source, number, rest in zip(parts[0::3], parts[1::3], parts[2::3], strict=True):

@@ -13,7 +13,7 @@ from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import InputError, OutsideError
 
 PAUSES: tuple[float, ...] = (1, 2, 4, 8, 15, 30, 60)
-"""Seconds before each new attempt to follow a job."""
+"""These are the seconds to wait before each new attempt to connect."""
 _STEP_RETRIES = 3
 _STEADY = 600
 """A connection that lasted this many seconds was a good one, even if the job printed nothing."""
@@ -22,7 +22,7 @@ _Runner = Callable[[Sequence[str]], Outcome]
 
 
 def _quietly(command: Sequence[str]) -> Outcome:
-    """Shows nothing, and so works when the terminal has been lost."""
+    """Runs a command and shows nothing, so that it works even when the terminal has been lost."""
     done = process.run(command, check=False)
     return Outcome(done.returncode, done.stdout, done.stderr)
 
@@ -71,7 +71,7 @@ class Remote:
         return advice
 
     def start(self, script: str) -> None:
-        """Starts the job on all workers or on none, since some alone would wait for the rest."""
+        """Starts the job on all workers or on none, since those that started would wait for the rest."""
         try:
             failure = self._everywhere(script)
         except BaseException:
@@ -117,7 +117,7 @@ class Remote:
                 return 0
             if relay.out.is_gone:
                 raise self._left_running("A worker has lost the job's container")
-            # gcloud's own failures have statuses too, so only a worker's word counts as the job's.
+            # gcloud's own failures have statuses too, so only one that a worker reports is the job's.
             if status != SSH_FAILURE and any(relay.out.statuses):
                 return next(filter(None, relay.out.statuses))
             if relay.new_lines > lines or time.monotonic() - began > _STEADY:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tpuenv._internal.engines.mounts import Mount, mount, variable
 from tpuenv._internal.options.declaring import declarations
 from tpuenv._internal.options.run import GkeOptions, RunOptions, SliceOptions
-from tpuenv._internal.run import compile_cache, nodes
+from tpuenv._internal.run import compile_cache
 from tpuenv._internal.run import job as jobs
 from tpuenv._internal.run.container import CREDENTIALS
 from tpuenv._internal.run.gcloud import Slice
@@ -88,18 +88,6 @@ class Request(RunOptions):
         if self.internal_ip:
             flags.append("--internal-ip")
         return Slice(match["name"], zone, project, flags, match["user"] or "", iap=self.tunnel_through_iap)
-
-    def placement(self) -> nodes.Placement:
-        return nodes.Placement(
-            slices=self.slices or 1,
-            chips_per_host=self.chips_per_host,
-            spot=self.spot,
-            reservation=self.reservation,
-            placement_policy=self.placement_policy,
-            node_selectors=list(self.node_selectors),
-            queue=self.queue,
-            host_network=self.host_network,
-        )
 
     def job(self) -> Job:
         """Describes the job, with no image yet."""

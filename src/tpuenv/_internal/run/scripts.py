@@ -15,10 +15,10 @@ from tpuenv._internal.run.host import Host
 from tpuenv._internal.run.job import Job
 
 NAME_TAKEN = 98
-"""The exit status of a worker that has another container of the job's name."""
+"""A worker exits with this status if it has another container of the job's name."""
 
 
-def _alone(script: str) -> str:
+def _one_at_a_time(script: str) -> str:
     """Makes a script wait for an earlier one, which may outlive its connection."""
     return f"(flock 9; {script}) 9<{host.shell([host.worker().xla])}"
 
@@ -27,7 +27,7 @@ def _alone(script: str) -> str:
 class Scripts:
     driver: Docker
     name: str
-    """The container's name, which an earlier job may have had too."""
+    """This names the container. An earlier job may have had the name too, so `run_id` tells them apart."""
     run_id: str = field(default_factory=lambda: secrets.token_hex(6))
 
     @property
@@ -42,13 +42,13 @@ class Scripts:
         return self.docker("ps", "--all", "--quiet", f"--filter=label={self.label}", *filters)
 
     def prepare(self, job: Job, worker: Host) -> str:
-        """It is a step of its own, because a worker that started while others still pull would time out."""
-        namesake = self.docker("ps", "--all", "--quiet", f"--filter=name=^{self.name}$")
+        """Pulls the image, as a step of its own: a worker that starts while others pull would time out."""
+        same_name = self.docker("ps", "--all", "--quiet", f"--filter=name=^{self.name}$")
         refuse = f"echo A container is already named {self.name}. >&2; exit {NAME_TAKEN}"
-        steps = [storage.preparing(job, worker), self.docker("pull", "--quiet", job.image)]
-        if filling := container.fill_usr_command(self.driver, job):
-            steps.append(host.shell(filling))
-        return f'if [ -n "$({namesake})" ]; then {refuse}; fi; {" && ".join(steps)}'
+        steps = [storage.prepare_script(job, worker), self.docker("pull", "--quiet", job.image)]
+        if fill_usr := container.fill_usr_command(self.driver, job):
+            steps.append(host.shell(fill_usr))
+        return f'if [ -n "$({same_name})" ]; then {refuse}; fi; {" && ".join(steps)}'
 
     def forget(self) -> str:
         """Removes the container if it has ended, so that printed lines can start the job anew."""
@@ -58,7 +58,7 @@ class Scripts:
         wanted = container.describe(job, worker, tpu)
         docker_run = container.command(self.driver, job, worker, wanted, f"--label={self.label}")
         # `docker run` creates a container and then starts it, and may have been cut off in between.
-        return _alone(
+        return _one_at_a_time(
             f"made=$({self._ours()}) || exit {OWN_FAILURE}; "
             f'if [ -z "$made" ]; then {host.shell(docker_run)}; '
             f'elif [ -n "$({self._ours("--filter=status=created")})" ]; '
@@ -71,7 +71,7 @@ class Scripts:
         return f'{show} && status=$({wait}) && exit "$status"'
 
     def follow(self) -> str:
-        """Does as `watch`, in the records that `relay` reads."""
+        """Does what `watch` does, but prints the numbered records that `relay.py` reads."""
         number = f'grep --text --line-buffered -Hn --label="{self.run_id}:$id" ""'
         show, wait = self.docker("logs", "--follow", self.name), self.docker("wait", self.name)
         return (
@@ -85,14 +85,14 @@ class Scripts:
         )
 
     def signal(self, name: str) -> str:
-        """A worker whose job has ended has nothing to do."""
+        """Signals the job. It succeeds too on a worker where the job has already ended."""
         kill = self.docker("kill", f"--signal={name}", self.name)
         return f'{kill} >/dev/null || [ -z "$({self._ours("--filter=status=running")})" ]'
 
     def remove(self) -> str:
-        """It fails on a worker where the job still runs. Volumes that have a name stay."""
+        """Removes the container, but not its named volumes. It fails where the job still runs."""
         return f'[ -z "$({self._ours()})" ] || {self.docker("rm", "--volumes", self.name)} >/dev/null'
 
     def undo(self) -> str:
         stop = f'[ -z "$({self._ours()})" ] || {self.docker("stop", self.name)} >/dev/null'
-        return _alone(f"{stop}; {self.remove()}")
+        return _one_at_a_time(f"{stop}; {self.remove()}")

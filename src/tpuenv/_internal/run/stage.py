@@ -15,7 +15,7 @@ from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.network.settings import Settings
 from tpuenv._internal.oci.image import Image
-from tpuenv._internal.run import compile_cache, container, host, lookup, signals, storage
+from tpuenv._internal.run import compile_cache, container, gcloud, host, signals, storage
 from tpuenv._internal.run.choice import Chosen
 from tpuenv._internal.run.job import Job
 from tpuenv._internal.run.remote import Remote
@@ -185,9 +185,9 @@ def _in_container(driver: Driver, job: Job, line: list[str], terminal: bool, std
 def _on_slice(request: Request, job: Job, chosen: Chosen) -> Launch:
     if request.dry_run:
         accelerator = request.accelerator or chosen.accelerator
-        workers = replace(request.workers(), kind=request.slice_kind or lookup.likely_kind(accelerator))
+        workers = replace(request.workers(), kind=request.slice_kind or gcloud.likely_kind(accelerator))
     else:
-        workers, accelerator = lookup.find(request.workers(), request.slice_kind, request.accelerator)
+        workers, accelerator = gcloud.find(request.workers(), request.slice_kind, request.accelerator)
     chosen.admit(accelerator, request.require)
     compile_cache.warn_unless_shared(job, accelerator, len(workers.members))
 
@@ -217,14 +217,6 @@ def _for_gke(request: Request, job: Job, chosen: Chosen) -> Launch:
     from tpuenv._internal.run import jobset
 
     accelerator = request.accelerator or chosen.accelerator
-    manifest = jobset.manifest(
-        job,
-        accelerator,
-        request.topology,
-        list(request.secrets),
-        request.service_account,
-        request.placement(),
-        jobset.RESTARTS if request.restarts is None else request.restarts,
-    )
+    manifest = jobset.manifest(job, accelerator, request)
     chosen.admit(accelerator, request.require)
     return Launch(script=jobset.as_yaml(manifest), manifest=manifest)

@@ -78,7 +78,7 @@ def variables(job: Job, host: Host) -> dict[str, str]:
 
 
 def _folders(job: Job, host: Host) -> dict[str, int]:
-    """Gives the mode of each folder to make first. The engine, or a job of root's, would make it root's."""
+    """Gives the mode of each folder that we make first, since the engine would make root its owner."""
     found = {host.hugging_face: _ORDINARY, host.xla: _ORDINARY, host.kept: _PRIVATE}
     found[_home(job, host).source] = _ORDINARY
     # Some programs, apt among them, change to another user before they write there.
@@ -119,7 +119,7 @@ def prepare(job: Job, host: Host) -> None:
     for folder, mode in _folders(job, host).items():
         make(Path(folder), mode)
     for mount, point in _mount_points(job, host):
-        # An earlier job may have left a link on the way, which would lead elsewhere here.
+        # An earlier job may have left a link in the path, which on the host could lead anywhere.
         if Path(os.path.realpath(point)).is_relative_to(os.path.realpath(host.kept)):
             # Where we can't make a mount point, the engine does.
             with suppress(OSError):
@@ -132,8 +132,8 @@ def prepare(job: Job, host: Host) -> None:
         ui.warn(f"{_UNCERTIFIED} {shell([installed])}")
 
 
-def preparing(job: Job, host: Host) -> str:
-    """Gives the script that does as `prepare` on a worker."""
+def prepare_script(job: Job, host: Host) -> str:
+    """Gives a shell script that does on a worker what `prepare` does here."""
     steps = [shell(["mkdir", "-p", "-m", f"{mode:o}", path]) for path, mode in _folders(job, host).items()]
     for mount, point in _mount_points(job, host):
         steps.append(f"if [ -d {shell([mount.source])} ]; then mkdir -p {shell([point])} || true; fi")

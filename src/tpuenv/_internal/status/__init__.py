@@ -1,1 +1,1 @@
-"""Certificates to badges and a page."""
+"""Turns certificates into badges and a status page."""

@@ -19,9 +19,9 @@ class Row:
     target: Target
     certificate: Certificate | None = None
     stale: str = ""
-    """Why the certificate no longer speaks for the target."""
+    """This says why the certificate no longer applies to the target, if it doesn't."""
     others: Sequence[Certificate] = ()
-    """The same image's certificates for other accelerators."""
+    """These are the same image's certificates for other accelerators."""
 
     @property
     def state(self) -> str:
@@ -31,7 +31,7 @@ class Row:
 
     @property
     def image(self) -> str:
-        """The image that reached the level, which may be the variant without libtpu."""
+        """Names the image that reached the level, which may be the variant without libtpu."""
         return self.certificate.name if self.certificate else self.target.name
 
 

@@ -31,7 +31,7 @@ def _group(check: Check) -> str:
 
 
 def _cell(row: Row, group: str) -> tuple[str, str] | None:
-    """The worst status of a kind of check, and how many of them passed."""
+    """Gives the worst status among the checks of a kind, and how many of them passed."""
     checks = row.certificate.predicate.checks if row.certificate else ()
     if not (statuses := [check.status for check in checks if _group(check) == group]):
         return None
