@@ -101,7 +101,9 @@ def test_two_builds_at_once_agree_and_download_each_file_once(mirror):
     mirror.requests.clear()
     first, second = (json.loads(child.communicate()[0]) for child in [start(), start()])
     assert first["digest"] == second["digest"]
-    fetched = [path for path, _ in mirror.requests if path.endswith(".whl")]
+    # Each build asks for one byte of libtpu, to learn whether it is refused.
+    whole = [path for path, headers in mirror.requests if headers.get("Range") != "bytes=0-0"]
+    fetched = [path for path in whole if path.endswith(".whl")]
     assert len(fetched) == len(set(fetched)) > 0
     assert_sound()
 
@@ -182,10 +184,10 @@ def test_a_skipped_install_script_is_named_on_every_build():
     assert all("not run: hello" in tpuenv("build", "t").err for _ in range(2))
 
 
-def test_a_stale_lock_builds_with_a_warning():
+def test_a_lock_that_lacks_a_requirement_is_refused():
     locked("six")
     write_target("t", "six", "flax")
-    assert "`requirements` changed" in tpuenv("build", "t").err
+    assert "`requirements` changed" in tpuenv("build", "t", status=1).err
 
 
 def test_output_adds_to_a_layout_and_spares_other_folders():
