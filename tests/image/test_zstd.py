@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from fixtures import packages
-from fixtures.world import SITE, locked, tpuenv, write_target
+from fixtures.world import SITE, locked, read_lock, tpuenv, write_target
+from msgspec.structs import replace
 
 from tpuenv._internal.build.stage import build
 from tpuenv._internal.engines import driver, rootfs
@@ -94,3 +95,10 @@ def test_only_a_docker_without_zstd_is_sent_plain_layers(setting, version, is_pl
     assert list(map(files.digest, sent)) == [x.diff_id if is_plain else x.digest for x in image.layers]
     assert sum(map(len, sent)) == size
     assert ("could not pull" in capsys.readouterr().err) == is_plain
+
+
+def test_a_changed_lock_has_its_own_digest_though_the_first_was_remembered():
+    locked("six")
+    lock = read_lock()
+    before = lock.digest
+    assert replace(lock, compression="zstd").digest != before == replace(lock).digest

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 from fixtures import packages
+from pip._internal.configuration import Configuration
 
 from tpuenv._internal.model.manifest import Pin, Wheel
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.network.settings import Settings
 from tpuenv._internal.utils import files
-from tpuenv.errors import UnreachableError
+from tpuenv.errors import InputError, UnreachableError
 
 DATA = bytes(range(256)) * 8192
 
@@ -107,3 +108,30 @@ def test_mirrors_come_from_the_usual_settings_files(folder, monkeypatch):
     settings = Settings()
     assert (settings.pypi.urls, settings.pypi.proxy) == (("http://localhost/a",), "http://localhost:1")
     assert settings.conda.urls == ("http://localhost/b/conda-forge",)
+
+
+@pytest.mark.parametrize("named", [None, "named/pip.conf", "missing.conf"])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_pips_files_override_each_other_as_they_do_for_pip(folder, monkeypatch, named, count):
+    for name in [*["system/pip", "home/.pip", "user/pip"][:count], "named"]:
+        key = "index_url" if name == "named" else "proxy"
+        files.write(folder / name / "pip.conf", f"[install]\n{key} = http://localhost/{name}/%20".encode())
+    for variable, name in (("XDG_CONFIG_DIRS", "system"), ("HOME", "home"), ("XDG_CONFIG_HOME", "user")):
+        monkeypatch.setenv(variable, str(folder / name))
+    for variable in ("PIP_CONFIG_FILE", "PIP_INDEX_URL", "PIP_PROXY"):
+        monkeypatch.delenv(variable, raising=False)
+    if named:
+        monkeypatch.setenv("PIP_CONFIG_FILE", str(folder / named))
+    # `pip config list` is no guide: it shows every file's value, in the order of the files' names.
+    by_pip, ours = Configuration(isolated=False), Settings().pypi
+    by_pip.load()
+    assert ours.proxy == by_pip.get_value("install.proxy")
+    assert (ours.urls == ("http://localhost/named/%20",)) == (named == "named/pip.conf")
+
+
+def test_a_damaged_pip_file_is_named_and_not_quoted(folder, monkeypatch):
+    Path("pip.conf").write_text("index-url = https://ada:hunter2@localhost/simple")
+    monkeypatch.setenv("PIP_CONFIG_FILE", "pip.conf")
+    with pytest.raises(InputError, match=r"pip\.conf is not") as caught:
+        _ = Settings().pypi
+    assert "hunter2" not in caught.value.message

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tpuenv._internal.install import kernel, stage
+from tpuenv._internal.install import stage
 from tpuenv._internal.layers import plan
 from tpuenv._internal.model import machine
 from tpuenv._internal.options.images import InstallOptions
-from tpuenv._internal.prefix import parts, tree
+from tpuenv._internal.prefix import kernel_spec, parts, tree
+from tpuenv._internal.utils import ui
 from tpuenv.api._call import Call, Result
 from tpuenv.api._function import takes
 
@@ -43,7 +44,7 @@ def install(options: InstallOptions, call: Call) -> InstallResult:
     with store.cache.in_use():
         variant = stage.variant(lock, store, no_tpu, prefix=folder)
         if not options.no_kernel:
-            kernel.check(folder, plan.variant(lock, variant.no_tpu)[1], options.overwrite)
+            stage.check_kernel(folder, plan.variant(lock, variant.no_tpu)[1], options.overwrite)
         name = stage.lay_down(
             lock,
             folder,
@@ -52,7 +53,7 @@ def install(options: InstallOptions, call: Call) -> InstallResult:
             kernel=not options.no_kernel,
             exact=options.exact or options.certify,
         )
-    registered = kernel.register(folder, name, options.overwrite)
+    registered = kernel_spec.register(folder, name, ui.warn, options.overwrite)
     certified = None
     if options.certify:
         from tpuenv._internal.certify.stage import certify_installed

@@ -42,7 +42,7 @@ _UNSOUND = (
 
 @contextmanager
 def unpacking() -> Iterator[None]:
-    """Makes one exception, `BadZipFile`, of the many that reading a damaged archive can raise."""
+    """Turns the many exceptions that reading a damaged archive can raise into one, `BadZipFile`."""
     try:
         yield
     except _UNSOUND as error:
@@ -55,7 +55,7 @@ def unpacking() -> Iterator[None]:
 
 
 def unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Guards content, which is read by the consumer, outside the generator that yielded its entry."""
+    """Does the same for an entry's content, which is read outside the generator that yielded the entry."""
     with unpacking():
         yield from chunks
 
@@ -70,7 +70,7 @@ class Deflated:
     """The size that the zip declares. A stream that gives more is refused at once."""
 
     def inflate(self, sink: "list[bytes] | None" = None) -> Iterator[bytes]:
-        """The content, in bounded chunks. Compressed bytes are appended to `sink` as they are used."""
+        """Gives the content in bounded chunks, and appends the compressed bytes to `sink` as it goes."""
         inflater, crc, size = zlib_ng.decompressobj(-15), 0, 0
         for raw in self.stream:
             pending = raw
@@ -111,18 +111,16 @@ class Entry:
 
     def __post_init__(self) -> None:
         if _UNSAFE.search(self.path):
-            raise FaultError(f"A package holds the unsafe path {self.path!r}.", "Remove it from the target.")
-        if self.path.count("/") > MAX_DEPTH:
-            raise FaultError(
-                f"A package holds a path that is over {MAX_DEPTH} folders deep: {self.path[:100]!r}.",
-                "Remove it from the target.",
-            )
-        if "\0" in self.link or (self.kind == "symlink" and not self.link):
-            raise FaultError(f"A package holds the broken link {self.path!r}.", "Remove it from the target.")
-        if self.kind == "hardlink" and _UNSAFE.search(self.link):
-            raise FaultError(
-                f"A package links to the unsafe path {self.link!r}.", "Remove it from the target."
-            )
+            fault = f"holds the unsafe path {self.path!r}"
+        elif self.path.count("/") > MAX_DEPTH:
+            fault = f"holds a path that is over {MAX_DEPTH} folders deep: {self.path[:100]!r}"
+        elif "\0" in self.link or (self.kind == "symlink" and not self.link):
+            fault = f"holds the broken link {self.path!r}"
+        elif self.kind == "hardlink" and _UNSAFE.search(self.link):
+            fault = f"links to the unsafe path {self.link!r}"
+        else:
+            return
+        raise FaultError(f"A package {fault}.", "Remove it from the target.")
 
     def chunks(self) -> Iterable[bytes]:
         return self.content.inflate() if isinstance(self.content, Deflated) else self.content
@@ -153,7 +151,7 @@ def _check(member: tarfile.TarInfo) -> None:
 
 
 def from_tar(archive: tarfile.TarFile, root: str = "") -> Iterator[Entry]:
-    """A tar stream's members, below `root`. Devices and pipes are left out."""
+    """Gives a tar stream's members, below `root`. Devices and pipes are left out."""
 
     def place(name: str) -> str:
         return f"{root}/{name.removeprefix('./').strip('/')}"

@@ -97,7 +97,7 @@ def copy(source: str, target: str) -> None:
 
 
 def can_clone(source: Path, target: Path) -> bool:
-    """Says whether `copy` from one folder to the other shares the blocks, and so takes next to no room."""
+    """Says whether `copy` from one folder to the other shares the blocks, and so takes next to no space."""
     try:
         with TemporaryFile(dir=source) as old, TemporaryFile(dir=target) as new:
             return _clone(old.fileno(), new.fileno())
@@ -113,8 +113,8 @@ def _clone(old: int, new: int) -> bool:
     return True
 
 
-def overlay(source: str, target: str, *, link: bool = True) -> None:
-    """Links or copies all of `source` into `target`, replacing what is there as an upper layer does."""
+def overlay(source: str, target: str) -> None:
+    """Hard-links all of `source` into `target`, replacing what is there as an upper layer does."""
     present = {entry.name: entry.is_dir(follow_symlinks=False) for entry in os.scandir(target)}
     for entry in os.scandir(source):
         path = f"{target}/{entry.name}"
@@ -126,8 +126,6 @@ def overlay(source: str, target: str, *, link: bool = True) -> None:
         if is_folder:
             if not was_folder:
                 os.mkdir(path)
-            overlay(entry.path, path, link=link)
-        elif link:
-            os.link(entry.path, path, follow_symlinks=False)
+            overlay(entry.path, path)
         else:
-            shutil.copy2(entry.path, path, follow_symlinks=False)
+            os.link(entry.path, path, follow_symlinks=False)

@@ -39,7 +39,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
         stream, read_across_frames=True
     ),
 }
-_CLOSED = {
+_UNSEARCHABLE = {
     b"7z\xbc\xaf\x27\x1c": "a 7z archive",
     b"Rar!\x1a\x07": "a RAR archive",
     b"\x04\x22\x4d\x18": "compressed with LZ4",
@@ -60,7 +60,7 @@ Trail = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Part:
-    """Its content can be read only until the next part is asked for."""
+    """One plain file. Its content can be read only until the next part is asked for."""
 
     trail: Trail
     content: IO[bytes]
@@ -114,7 +114,7 @@ class _Walk:
 
     def parts(self, stream: IO[bytes], head: bytes, trail: Trail, depth: int) -> Iterator[Part]:
         decompress = next((how for start, how in _DECOMPRESSORS.items() if re.match(start, head, re.S)), None)
-        closed = next((kind for start, kind in _CLOSED.items() if head.startswith(start)), "")
+        closed = next((kind for start, kind in _UNSEARCHABLE.items() if head.startswith(start)), "")
         if closed or depth > MAX_DEPTH:
             yield Part(trail, io.BytesIO(), f"is {closed or f'packed over {MAX_DEPTH} times'}")
         elif decompress:

@@ -31,12 +31,12 @@ class _Sealed(msgspec.Struct):
 
 
 def _seal(path: Path, value: bytes) -> str:
-    """The name is hashed too, so that one record can't pass for another."""
+    """Hashes a record with its name, so that one record can't pass for another."""
     return files.digest(path.name.encode() + value)
 
 
 def _remove_without_waiting(folder: Path) -> None:
-    """Deleting an unpacked image takes seconds, and Ctrl-C must not. `rm` goes on after we have ended."""
+    """Leaves the deleting to an `rm` that outlives us, since it takes seconds and Ctrl-C must not wait."""
     quiet = subprocess.DEVNULL
     with suppress(OSError, subprocess.TimeoutExpired):
         subprocess.Popen(["rm", "-rf", folder], stdout=quiet, stderr=quiet, start_new_session=True).wait(0.3)
@@ -87,7 +87,7 @@ class Cache:
     def in_use(self, *, exclusive: bool = False) -> Iterator[None]:
         """Commands that read or fill the cache share this lock; pruning needs it alone."""
         if self._held and not exclusive:
-            # A second lock of our own would look like another command's to `alone`.
+            # `alone` would take a second lock of our own for another command's.
             yield
             return
         mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
@@ -110,8 +110,8 @@ class Cache:
     @contextmanager
     def alone(self) -> Iterator[bool]:
         """Says at once whether no other command uses the cache. If so, new ones wait for the block."""
-        # A refused flock also drops the shared lock. Commands take turns here, so that none of them can take
-        # that moment for being alone.
+        # A refused flock drops the shared lock for a moment. Commands take turns here, so that another one
+        # can't look in that moment and conclude that it is alone.
         with self.in_use(), self.lock("cache", files.digest(b"alone")):
             try:
                 fcntl.flock(self._held[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -126,7 +126,7 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder on the cache's file system."""
+        """Gives a temporary folder on the cache's file system."""
         folder = Path(tempfile.mkdtemp(prefix="tpuenv-", dir=self.path("tmp", "")))
         self.used.add(folder)
         is_interrupted = False
@@ -185,7 +185,7 @@ class Cache:
             return self._sound_tree(key)
 
     def tree(self, key: str, fill: Callable[[Path], None], packages: Collection[str] = ()) -> Path:
-        """A folder that `fill` makes once, and again when it is damaged.
+        """Gives a folder that `fill` makes once, and again when it is damaged.
 
         `packages` has the sha256 of each package in it. It shares files with the last tree that held each.
         """

@@ -56,7 +56,7 @@ def _listing(tree: Path, expected: Listing | None = None) -> Listing:
 
 
 def write(tree: Path, key: str) -> None:
-    """The key is written too, so that one tree can't pass for another."""
+    """Writes the inventory with the tree's key, so that one tree can't pass for another."""
     rows = [(os.fsencode(name), *facts) for name, facts in _listing(tree).items()]
     (tree / NAME).write_bytes(msgspec.msgpack.encode([key, rows]))
 
@@ -101,7 +101,7 @@ def _path(tree: Path, row: _Row) -> str:
 
 
 def _likeness(row: _Row) -> tuple[bytes, int, int, int]:
-    """A package has other folders above it in a layer than it has alone, so only the last name counts."""
+    """Identifies a file by its base name, since its path in a layer differs from that in its package."""
     return os.path.basename(row.name), row.mode, row.size, row.crc
 
 

@@ -55,7 +55,7 @@ def keep(cache: Cache) -> None:
 
 
 def _has_grown(cache: Cache) -> bool:
-    """Tells without listing anything, since a new entry changes the time of its area's folder."""
+    """Says whether entries were added. A new one changes its folder's time, so nothing is listed."""
     # The resolvers write deep inside their own folders, so any use of them counts as growth.
     if any(path.parent.name == "resolvers" for path in cache.used):
         return True

@@ -1,4 +1,4 @@
-"""What the cache holds, and letting go of it."""
+"""What the cache holds, and removing what is no longer wanted."""
 
 import os
 import re
@@ -29,8 +29,7 @@ AREAS = {
     "tmp": "work in progress, or left by a killed command",
     "locks": "lock files",
 }
-# Only names like these are ever removed, since TPUENV_CACHE may name a folder that holds a user's own `files`
-# or `tmp`.
+# Only names like these are removed, since TPUENV_CACHE may name a folder with a user's own `files` or `tmp`.
 _OURS = re.compile(r"(\w+-)?[0-9a-f]{64}(\.\w+)?|\.[0-9a-f]{16}\.partial|tpuenv-\w+")
 _RESOLVERS = ("uv", "pip", "pip-tools")
 
@@ -54,7 +53,7 @@ def _folder_size(path: Path, counted: set[int]) -> int:
 
 
 def items(cache: Cache) -> Iterator[Item]:
-    """A file that trees share counts for the most recently used, since that one is the last to go."""
+    """Lists the entries. A shared file counts for its most recently used tree, which is the last to go."""
     counted: set[int] = set()
     for area in AREAS:
         for path, status in sorted(_entries(cache, area), key=lambda entry: -entry[1].st_mtime):
@@ -80,18 +79,17 @@ def prune(
     """
     with cache.in_use(exclusive=True):
         oldest = time.time() - unused_days * 86400
-        room = float("inf") if max_size is None else max_size
-        doomed = []
+        space_left = float("inf") if max_size is None else max_size
+        removed = []
         for item in sorted(items(cache), key=lambda item: -item.used):
             unwanted = item.leftover or item.area in areas
             if not unwanted:
-                room -= item.size
-            if unwanted or item.used <= oldest or room < 0:
-                doomed.append(item)
-        # Items are moved away before they are deleted, so that an interruption leaves no half of a tree under
-        # its name.
-        with cache.scratch() as bin_:
-            for number, item in enumerate(doomed):
-                item.path.rename(bin_ / str(number))
+                space_left -= item.size
+            if unwanted or item.used <= oldest or space_left < 0:
+                removed.append(item)
+        # Items are moved away first, so that an interruption leaves no half-deleted tree under its name.
+        with cache.scratch() as trash:
+            for number, item in enumerate(removed):
+                item.path.rename(trash / str(number))
                 cache.public_mark(item.path.name).unlink(missing_ok=True)
-    return doomed
+    return removed

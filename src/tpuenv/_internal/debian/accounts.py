@@ -54,7 +54,7 @@ def _shells(texts: Mapping[str, str]) -> Iterator[Entry]:
 
 
 def _pam(texts: Mapping[str, str]) -> Iterator[Entry]:
-    """Debian's templates filled with the `unix` profile, and the record that `pam-auth-update` keeps."""
+    """Gives Debian's templates filled with the `unix` profile, and the record of `pam-auth-update`."""
     if profile := Deb822(texts.get("/usr/share/pam-configs/unix", "")):
         yield file("/var/lib/pam/seen", "unix\n")
         for stack in _PAM_STACKS:

@@ -23,7 +23,7 @@ _DAMAGE = (ArError, EOFError, OSError, ValueError, lzma.LZMAError, tarfile.TarEr
 
 
 def _check_sizes(stream: IO[bytes]) -> None:
-    """After a member with a negative size, `ArFile` would read the same header again for ever."""
+    """Refuses a member with a negative size, after which `ArFile` would read one header for ever."""
     if stream.read(len(GLOBAL_HEADER)) == GLOBAL_HEADER:
         while len(header := stream.read(FILE_HEADER_LENGTH)) == FILE_HEADER_LENGTH:
             size = int(header[48:58])
@@ -66,7 +66,7 @@ class Archive:
         return self.info.get(name, b"").decode(errors="replace")
 
     def entries(self) -> Iterator[Entry]:
-        """The data, at the paths that the package gives."""
+        """Gives the package's data, at its own paths."""
         return self._entries("data")
 
     def read(self, entry: Entry) -> bytes:
@@ -91,7 +91,7 @@ class Archive:
                     yield replace(entry, content=self._guarded(entry.chunks()))
 
     def _guarded(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Content is read by the consumer, outside the generator that yielded its entry."""
+        """Reports damage in an entry's content, which is read outside the generator that yielded it."""
         with self._guard():
             yield from chunks
 

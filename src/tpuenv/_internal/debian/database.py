@@ -53,7 +53,7 @@ def _triggers(archives: Iterable[Archive]) -> Iterator[Entry]:
 
 
 def alternatives(offers: Iterable[Alternative]) -> Iterator[Entry]:
-    """The links to each group's best choice, and the record that `update-alternatives` goes on from."""
+    """Gives the links to each group's best choice, and the record that `update-alternatives` keeps."""
     groups: dict[str, dict[str, Alternative]] = defaultdict(dict)
     for offer in offers:
         if not excluded(offer.main.target):

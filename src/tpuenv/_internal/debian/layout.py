@@ -35,7 +35,7 @@ _PLAIN = ("/etc/opt", "/media", "/mnt", "/opt", "/srv", "/var/opt", *(f"/usr/loc
 
 
 def skeleton() -> Iterator[Entry]:
-    """The start of the lowest layer."""
+    """Gives the folders and links with which the lowest layer starts."""
     yield from _SPECIAL.values()
     yield from map(directory, _PLAIN)
     for path, link in LINKS.items():
@@ -47,7 +47,7 @@ def skeleton() -> Iterator[Entry]:
 
 
 def merged(path: str) -> str:
-    """Where `path` really is, once the skeleton's links are followed."""
+    """Says where `path` really is, once the skeleton's links are followed."""
     for alias, link in LINKS.items():
         if path == alias or path.startswith(f"{alias}/"):
             return "/" + link.lstrip("/") + path.removeprefix(alias)
@@ -62,7 +62,7 @@ def excluded(path: str) -> bool:
 
 
 def keep_modes(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """A layer that touches a folder sets its mode anew, so each special one is stated before its use."""
+    """States each special folder before its first use, since a layer that touches one resets its mode."""
     pending = dict(_SPECIAL)
     for entry in entries:
         if entry.path.startswith(tuple(pending)):

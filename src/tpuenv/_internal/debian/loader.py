@@ -48,7 +48,7 @@ def soname(entry: Entry) -> str:
 def entries(
     sources: Mapping[str, bytes], sonames: Mapping[str, str], links: Mapping[str, str], first: Sequence[str]
 ) -> Iterator[Entry]:
-    """The cache, with `first` ahead of Debian's libraries, and the setting that keeps them there."""
+    """Gives the cache, with `first` ahead of Debian's libraries, and the setting that keeps them there."""
     if first:
         folders = dict.fromkeys(f"{posixpath.dirname(path)}\n" for path in first)
         yield file("/etc/ld.so.conf.d/00-tpuenv.conf", "".join(folders))
@@ -70,7 +70,7 @@ def entries(
 
 
 def cache(paths: Sequence[str]) -> bytes:
-    """Each path is listed under its base name. Of two with one name, the loader takes the earlier."""
+    """Lists each path under its base name. Of two with one name, the loader takes the earlier."""
     rows, strings = [], b""
     start = _HEADER.size + _ROW.size * len(paths)
     for path in sorted(paths, key=lambda path: _rank(posixpath.basename(path)), reverse=True):
@@ -82,7 +82,7 @@ def cache(paths: Sequence[str]) -> bytes:
 
 
 def _rank(name: str) -> list[tuple[int, int]]:
-    """The order that the loader's binary search assumes: numbers by value, and after any other character."""
+    """Sorts as the loader's binary search assumes: numbers by value, and after any other character."""
     return [(1, int(run)) if run else (0, ord(other)) for run, other in re.findall(r"([0-9]+)|(.)", name)]
 
 

@@ -41,11 +41,11 @@ class Alternative:
 
 
 def alternatives(archive: Archive) -> list[Alternative]:
-    return [found for words in commands(archive.text("postinst")) if (found := alternative(words))]
+    return [found for arguments in commands(archive.text("postinst")) if (found := alternative(arguments))]
 
 
 def skipped_scripts(debs: Sequence[Path]) -> list[str]:
-    """The packages with an install script that does more than we reproduce. In doubt, one is named."""
+    """Names the packages with an install script that may do more than we reproduce."""
     return sorted(
         archive.name
         for archive in map(Archive, debs)
@@ -56,11 +56,11 @@ def skipped_scripts(debs: Sequence[Path]) -> list[str]:
 def reproduced(script: str) -> bool:
     if script and not re.match(r"#! ?(/usr)?/bin/(ba|da)?sh\b", script):
         return False
-    return all(_is_ignored(words) or alternative(words) for words in commands(script))
+    return all(_is_ignored(arguments) or alternative(arguments) for arguments in commands(script))
 
 
 def commands(script: str) -> Iterator[list[str]]:
-    """Each simple command's words, whichever branch it is in. A line that can't be split is one word."""
+    """Gives each simple command's arguments, in every branch. A line that can't be split stays whole."""
     for line in script.replace("\\\n", " ").splitlines():
         plain = _CASE_LABEL.sub("", _LOOKUP.sub("", _HARMLESS.sub("", line)))
         # shlex would take the # in $# or ${x#y} for a comment, and hide the rest of the line.
@@ -71,30 +71,29 @@ def commands(script: str) -> Iterator[list[str]]:
         except ValueError:
             yield [line]
             continue
-        words: list[str] = []
+        arguments: list[str] = []
         for token in (*tokens, ";"):
             if token in (";", ";;", "&&", "||", "|", "&"):
-                if words:
-                    yield words
-                words = []
-            elif words or token not in _KEYWORDS:
-                words.append(token)
+                if arguments:
+                    yield arguments
+                arguments = []
+            elif arguments or token not in _KEYWORDS:
+                arguments.append(token)
 
 
-def _is_ignored(words: list[str]) -> bool:
-    writes_or_runs = any(word in (">", ">>", "(") or "`" in word or "$(" in word for word in words)
-    pair = tuple(word for word in words if word != "--quiet")[:2]
-    return (words[0] in _IGNORED or pair in _IGNORED_PAIRS) and not writes_or_runs
+def _is_ignored(arguments: list[str]) -> bool:
+    writes_or_runs = any(one in (">", ">>", "(") or "`" in one or "$(" in one for one in arguments)
+    pair = tuple(argument for argument in arguments if argument != "--quiet")[:2]
+    return (arguments[0] in _IGNORED or pair in _IGNORED_PAIRS) and not writes_or_runs
 
 
-def alternative(words: list[str]) -> Alternative | None:
-    """What an `update-alternatives --install` registers, when it is spelled out with no variable."""
-    match [word for word in words if word != "--quiet"]:
+def alternative(arguments: list[str]) -> Alternative | None:
+    """Reads what an `update-alternatives --install` registers, if it is spelled out with no variable."""
+    match [argument for argument in arguments if argument != "--quiet"]:
         case ["update-alternatives", "--install", path, name, target, priority, *rest]:
             groups = [rest[start : start + 4] for start in range(0, len(rest), 4)]
-            if re.fullmatch("-?[0-9]{1,9}", priority) and all(
-                g[0] == "--slave" and len(g) == 4 for g in groups
-            ):
+            are_followers = all(group[0] == "--slave" and len(group) == 4 for group in groups)
+            if are_followers and re.fullmatch("-?[0-9]{1,9}", priority):
                 links = [Link(path, name, target), *(Link(*group[1:]) for group in groups)]
                 if all(map(_is_literal, links)):
                     return Alternative(links[0], int(priority), tuple(links[1:]))
@@ -102,5 +101,5 @@ def alternative(words: list[str]) -> Alternative | None:
 
 
 def _is_literal(link: Link) -> bool:
-    plain = all(_PLAIN.match(word) for word in (link.path, link.name, link.target))
+    plain = all(_PLAIN.match(argument) for argument in (link.path, link.name, link.target))
     return plain and link.path[0] == link.target[0] == "/" and "/" not in link.name

@@ -55,7 +55,7 @@ class Solver:
         )
 
     def candidates(self, relation: Relation) -> list[Package]:
-        """The package of that name, then those that provide it."""
+        """Lists the versions of the package of that name, and then the packages that provide it."""
         if relation not in self._known:
             pinned = (*self._base.values(), *self._previous.values())
             names = {relation.name, *self._index.providers(relation.name)}

@@ -41,7 +41,7 @@ def entries(sources: Mapping[str, bytes]) -> Iterator[Entry]:
 
 
 def subject_hash(certificate: bytes) -> str:
-    """The name under which OpenSSL looks for a DER certificate. Raises ValueError for anything else."""
+    """Gives the name under which OpenSSL looks for a DER certificate. Other data raises ValueError."""
     ((_, whole),) = _split(certificate)
     (_, signed), _, _ = _split(whole)
     _serial, _algorithm, _issuer, _validity, subject, *_ = (
@@ -55,7 +55,7 @@ def subject_hash(certificate: bytes) -> str:
 
 
 def _fold(attribute: bytes) -> bytes:
-    """Text becomes UTF-8, with ASCII letters in lower case and runs of spaces made one."""
+    """Normalises text as OpenSSL does: UTF-8, ASCII letters in lower case, and no runs of spaces."""
     identifier, (tag, value) = _split(attribute)
     if tag in _ENCODINGS:
         tag, value = _UTF8, b" ".join(value.decode(_ENCODINGS[tag]).encode().lower().split())
@@ -63,7 +63,7 @@ def _fold(attribute: bytes) -> bytes:
 
 
 def _split(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """The tag and body of each DER value in a row."""
+    """Gives the tag and the body of each DER value in a row."""
     while data:
         tag, size = data[:2]
         start = 2

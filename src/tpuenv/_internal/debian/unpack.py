@@ -41,7 +41,7 @@ def _unpack(archive: Archive) -> Iterator[Entry]:
 
 
 def _wanted(entry: Entry) -> bool:
-    """Folders stay because install scripts link into them, and a doc folder's link leads to a copyright."""
+    """Keeps excluded folders, which install scripts link into, and the links that lead to a copyright."""
     is_doc_folder = entry.kind == "symlink" and posixpath.dirname(entry.path) == "/usr/share/doc"
     return entry.kind == "dir" or is_doc_folder or not excluded(entry.path)
 

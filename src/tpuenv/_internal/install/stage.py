@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,9 +14,9 @@ from tpuenv._internal.model import machine, shipped
 from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.model.manifest import PREFIX, Manifest, Pin, Wheel
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.prefix import packages, tree
+from tpuenv._internal.prefix import kernel_spec, packages, tree
 from tpuenv._internal.sdist import from_source
-from tpuenv._internal.utils import ui
+from tpuenv._internal.utils import ui, user_files
 from tpuenv.errors import FaultError, InputError
 
 
@@ -65,6 +66,16 @@ def variant(
         return pin.sha256 in held or packages.is_unpacked(pin, store)
 
     return variants.choose(lock, store, no_tpu, is_made, needs_tpu)
+
+
+def check_kernel(prefix: Path, name: str, overwrite: bool) -> None:
+    """Fails if the user has a Jupyter kernel of this name that starts something else."""
+    # A home that can't be written is no reason to go without the environment.
+    with suppress(OSError):
+        if kernel_spec.path(name).is_file() and not kernel_spec.starts(prefix, name):
+            is_ours = partial(kernel_spec.is_ours, name=name)
+            hint = "Move it, or add --no-kernel or --overwrite."
+            user_files.claim(kernel_spec.path(name), is_ours, overwrite, hint)
 
 
 def obtain(pins: Sequence[Pin], lock: Manifest, store: Store) -> None:

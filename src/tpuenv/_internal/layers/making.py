@@ -118,7 +118,7 @@ def _cost(step: Step) -> int:
 
 
 def _cost_per_byte(pin: Pin) -> int:
-    """A binary wheel is mostly copied, other packages are compressed again, and pure Python is compiled."""
+    """Estimates the work: binary wheels are copied, other packages recompressed, and pure Python compiled."""
     if not isinstance(pin, Wheel):
         return 10
     return 40 if pin.filename.endswith("-any.whl") and pin.name not in LIBTPUS else 1

@@ -21,10 +21,10 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class _Lack:
+class _Missing:
     runtimes: str
     cause: str
-    remedy: str
+    fix: str
 
 
 def choose(
@@ -37,12 +37,12 @@ def choose(
     """Takes the variant if `no_tpu` asks for it, or if a libtpu is unpinned or refused.
 
     `is_made` says that the caller has a wheel's content already, and so needs no download of it.
-    `needs_tpu` is why the variant won't do, if that is so. It then fails in place of falling back.
+    `needs_tpu`, if given, says why the variant won't do. A missing libtpu is then an error.
     """
     if no_tpu:
         return Variant(no_tpu=True)
-    lack = _unpinned(lock) or _refused(lock, store, is_made)
-    if lack is None:
+    missing = _unpinned(lock) or _refused(lock, store, is_made)
+    if missing is None:
         return Variant(no_tpu=False)
     name = lock.target + NO_TPU
     if not needs_tpu and (tpu := machine.detect()):
@@ -50,19 +50,19 @@ def choose(
     if needs_tpu:
         failure = FaultError if lock.unpinned else DeniedError
         raise failure(
-            f"{lock.target} can't be made whole: {lack.cause}. It needs its libtpu, since {needs_tpu}.",
-            f"{lack.remedy} For the CPU alone, name {name}.",
+            f"{lock.target} can't be made whole: {missing.cause}. It needs its libtpu, since {needs_tpu}.",
+            f"{missing.fix} For the CPU alone, name {name}.",
         )
     ui.warn(
         f"going on with {name}, which runs on the CPU only and stops at level `simulated`, "
-        f"since {lack.cause}. {lack.remedy}"
+        f"since {missing.cause}. {missing.fix}"
     )
-    return Variant(no_tpu=True, fallback=f"{name} lacks {lack.runtimes}. {lack.remedy}")
+    return Variant(no_tpu=True, fallback=f"{name} lacks {missing.runtimes}. {missing.fix}")
 
 
 def warn_if_unpinned(lock: Manifest) -> None:
-    if lack := _unpinned(lock):
-        ui.warn(f"{lack.cause}, so it gives only {lock.target}{NO_TPU}. {lack.remedy}")
+    if missing := _unpinned(lock):
+        ui.warn(f"{missing.cause}, so it gives only {lock.target}{NO_TPU}. {missing.fix}")
 
 
 def required_by(level: Level | None) -> str:
@@ -70,13 +70,13 @@ def required_by(level: Level | None) -> str:
     return f"level `{level}` is required" if level and at_least(level, "compiled") else ""
 
 
-def _unpinned(lock: Manifest) -> _Lack | None:
+def _unpinned(lock: Manifest) -> _Missing | None:
     if not lock.unpinned:
         return None
     runtimes = _listed(lock.unpinned)
     is_on_index = all(runtime.name == LIBTPU for runtime in lock.unpinned)
     place = "the index serves libtpu" if is_on_index else "Google's bucket can be reached"
-    return _Lack(
+    return _Missing(
         runtimes,
         f"the lock has no hash for {runtimes}",
         f"For the whole image, run `tpuenv lock {lock.target} --fetch-runtimes` where {place}, "
@@ -84,12 +84,12 @@ def _unpinned(lock: Manifest) -> _Lack | None:
     )
 
 
-def _refused(lock: Manifest, store: Store, is_made: Callable[[Wheel], bool]) -> _Lack | None:
+def _refused(lock: Manifest, store: Store, is_made: Callable[[Wheel], bool]) -> _Missing | None:
     runtimes = [pin for pin in lock.wheels if pin.name in LIBTPUS]
     needed = [pin for pin in runtimes if not (store.is_at_hand(pin) or is_made(pin))]
     if not (refused := [pin for pin in needed if store.is_refused(pin)]):
         return None
-    return _Lack(
+    return _Missing(
         _listed(refused),
         f"the package index refuses {_listed(refused)}",
         "For the whole image, run the command where the index serves libtpu, "

@@ -106,7 +106,7 @@ def issue(name: str, digest: str, predicate: Predicate) -> Certificate:
 
 
 def level_of(checks: Sequence[Check]) -> Level:
-    """The highest level whose checks, and those below it, all passed. Skipped is never passed."""
+    """Gives the highest level whose checks, and those below it, all passed. Skipped is never passed."""
     reached: Level = "failed"
     # The higher levels add to `simulated`, and can't stand without it.
     if any(check.level == "simulated" for check in checks) and not any(check.broke for check in checks):
@@ -128,7 +128,7 @@ def shortfall(found: Certificate, required: Level) -> FaultError | None:
     if found.level == "failed":
         failed = f"{found.name} failed on {found.predicate.accelerator}"
         if broken := [check.name for check in found.predicate.checks if check.broke]:
-            hint = "Mend the target, lock it, and certify again."
+            hint = "Fix the target, lock it, and certify again."
             return FaultError(f"{failed}: {', '.join(broken)}.", hint)
         return FaultError(f"{failed}: {_skipped(found, 'simulated')} was skipped.", _SKIP_HINT)
     if at_least(found.level, required):
@@ -148,7 +148,7 @@ def _skipped(found: Certificate, level: Level) -> str:
 
 
 def _contradiction(found: Certificate) -> str | None:
-    """Says what no run of the suite could have written."""
+    """Describes any claim in the certificate that no run of the suite could have made."""
     facts = found.predicate
     if facts.level != level_of(facts.checks):
         return f"claims {facts.level}, and its checks support {level_of(facts.checks)}"

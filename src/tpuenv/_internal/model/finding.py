@@ -19,7 +19,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     fix: str
     """A command to paste."""
     check: str = ""
-    """What tells this cause from the others, or what to do if the command doesn't mend it."""
+    """What tells this cause from the others, or what to do if the command doesn't fix it."""
     packages: tuple[str, ...] = ()
     target: str | None = None
     """A certified target that avoids it."""

@@ -2,6 +2,7 @@
 
 import datetime
 import posixpath
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
@@ -155,7 +156,7 @@ class BuildTools(Record, frozen=True, kw_only=True):
     wheels: tuple[Wheel, ...]
 
 
-class Manifest(Record, frozen=True, kw_only=True):
+class Manifest(Record, frozen=True, kw_only=True, dict=True):
     format: int
     target: Name
     inputs: dict[str, str]
@@ -188,7 +189,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     test_patterns: dict[str, tuple[str, ...]] = {}
     """The project's own settings for which names pytest takes for tests. This too is added at use."""
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """The hash of the content and not of the file, so that line ends and indentation don't count."""
         return files.digest(files.canonical(self.normalised()))

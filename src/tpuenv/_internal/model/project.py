@@ -93,13 +93,11 @@ class Project:
         return path.parents[1] == self.shipped
 
     def own_lock_folder(self, of: Target) -> Path:
-        """Where `lock` writes: never into the installed package."""
+        """Gives the folder that `lock` writes to, which is never in the installed package."""
         return self.folder / "lockfiles" / of.name
 
     def lock_folder(self, of: Target) -> Path:
-        """Gives the folder that the lock is read from. A shipped target has its shipped lock until
-        relocked.
-        """
+        """Gives the folder that the lock is read from. Until a shipped target is relocked, that is ours."""
         own = self.own_lock_folder(of)
         if not self._is_shipped(of.path):
             return own

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -30,6 +30,8 @@ _MACHINE_VARIABLES = re.compile(
     r"TPU_(PROCESS_ADDRESSES|PROCESS_BOUNDS|HOST_BOUNDS|CHIPS_PER_\w+_BOUNDS|WORKER_ID|WORKER_HOSTNAMES"
     r"|ACCELERATOR_TYPE|TOPOLOGY\w*|VISIBLE_\w+)|CLOUD_TPU_TASK_ID"
 )
+_COMPRESSIONS: tuple[Compression, ...] = get_args(Compression)
+Choice = TypeVar("Choice", bound=str)
 TorchSource = Literal["auto", "conda-forge", "pypi"]
 
 
@@ -184,7 +186,7 @@ def merge(path: Path, own: TargetFile, parent: Target | None) -> Target:
             unbuilt={name: why for name, why in base.unbuilt.items() if name not in without | replaced},
             replaced=base.replaced,
             packages=tuple(package for package in base.packages if package.name not in without | replaced),
-            compression=_compression(own.compression or base.compression),
+            compression=_one_of(own.compression or base.compression, _COMPRESSIONS, "compression for layers"),
         )
     except InputError as error:
         raise InputError(f"{path}: {redact(error.message)}", error.hint) from None
@@ -204,7 +206,9 @@ def parse_requirement(line: str) -> Requirement:
 def _requirement(line: str) -> Requirement:
     """Parses one requirement, and puts its name and extras in their normal form."""
     if len(line) > MAX_REQUIREMENT:
-        raise InputError(f"a requirement is over {MAX_REQUIREMENT} characters long.", "Give one an item.")
+        raise InputError(
+            f"a requirement is over {MAX_REQUIREMENT} characters long.", "Put each in an item of its own."
+        )
     try:
         requirement = Requirement(line.strip())
     except (InvalidRequirement, RecursionError) as error:
@@ -226,7 +230,7 @@ def with_extras(name: str, extras: Iterable[str]) -> str:
 
 
 def _address(url: str, kinds: str) -> str:
-    """Refuses a URL that doesn't start as the pattern `kinds` says, or that has no parts to tell apart."""
+    """Refuses a URL that doesn't start as the pattern `kinds` says, or whose host or port is malformed."""
     try:
         parts = urlsplit(logins.split(url)[0])
         if parts.scheme.endswith(("http", "https")):
@@ -234,7 +238,7 @@ def _address(url: str, kinds: str) -> str:
     except ValueError:
         raise InputError("an address has a host or a port that can't be read.", "Check it.") from None
     if not re.match(kinds, url):
-        # Without its scheme, a login wouldn't be known for one.
+        # `redact` recognises a login only after a scheme.
         shown = redact(url) if "://" in url else url.rpartition("@")[2].partition("?")[0]
         raise InputError(f"{shown!r} is not an address that can be locked.", "docs/sources.md lists them.")
     return url
@@ -273,8 +277,7 @@ def _project_path(text: str) -> str:
 
 def _image_path(text: str) -> str:
     path = posixpath.normpath(text.strip())
-    # /bin, /sbin, /lib and /lib64 are links in the image, and a layer that wrote through one would replace
-    # it.
+    # /bin, /sbin, /lib and /lib64 are links in the image, and a layer that wrote there would replace one.
     if not re.fullmatch(r"/(?!(bin|sbin|lib|lib64)(/|$))[^/\0][^\0]*", path):
         raise InputError(
             f"{text!r} is no place for files.", 'Write it like "/app" = "src", and /bin as /usr/bin.'
@@ -295,10 +298,11 @@ def _accelerator(text: str) -> str:
     return accelerators.find(text).accelerator_type
 
 
-def _one_of(text: str, known: Collection[str], what: str) -> str:
-    if (name := text.strip().lower().replace("_", "-")) not in known:
-        raise InputError(f"{text!r} is not a {what}.", f"Choose from: {', '.join(known)}.")
-    return name
+def _one_of(text: str, known: Collection[Choice], what: str) -> Choice:
+    for name in known:
+        if name == text.strip().lower().replace("_", "-"):
+            return name
+    raise InputError(f"{text!r} is not a {what}.", f"Choose from: {', '.join(known)}.")
 
 
 def _workload(text: str) -> str:
@@ -309,15 +313,9 @@ def _deadline(text: str) -> str:
     return _one_of(text, ("import", "step", "compile", "join"), "kind of deadline")
 
 
-def _compression(text: str) -> Compression:
-    name = _one_of(text, get_args(Compression), "compression for layers")
-    # msgspec leaves a default out of the lock only if it is the very same object, as a constant is.
-    return "zstd" if name == "zstd" else "gzip"
-
-
 def _debian_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name := text.strip().lower()):
-        raise InputError(f"{text!r} is not a Debian package's name.", "Give one plain name an item.")
+        raise InputError(f"{text!r} is not a Debian package's name.", "Put one plain name in each item.")
     return name
 
 

@@ -1,7 +1,7 @@
-"""Knowing each kind of file that tpuenv writes for a user, as long as nobody has edited it.
+"""Recognising each kind of file that tpuenv writes for a user, as long as nobody has edited it.
 
-A kind that has room for a checksum carries one. Otherwise, and where an earlier release wrote none, a file is
-known by its shape, and an edit that keeps the shape goes unseen.
+A format that has a place for a checksum carries one. Otherwise, and where an earlier release wrote none, a
+file is known by its shape, and an edit that keeps the shape goes unseen.
 """
 
 import re
@@ -29,8 +29,8 @@ def _object(data: bytes) -> dict[str, Any]:
         return {}
 
 
-def _is_spelled(data: bytes, expected: bytes) -> bool:
-    """git may have changed the line ends."""
+def _has_same_lines(data: bytes, expected: bytes) -> bool:
+    """The line ends don't count, since git may have changed them."""
     return data.splitlines() == expected.splitlines()
 
 
@@ -43,14 +43,18 @@ def is_pylock(data: bytes) -> bool:
         table = tomli.loads(data.decode())
     except (ValueError, RecursionError):
         return False
-    return table.keys() == _PYLOCK_KEYS and _is_spelled(data, tomli_w.dumps(table).encode())
+    return table.keys() == _PYLOCK_KEYS and _has_same_lines(data, tomli_w.dumps(table).encode())
 
 
 def is_sbom(data: bytes) -> bool:
     found = _object(data)
     if checksums.is_in(data):
         return "bomFormat" in found and not checksums.is_edited(data)
-    return found.keys() == _SBOM_KEYS and b'"tpuenv:layer"' in data and _is_spelled(data, files.pretty(found))
+    return (
+        found.keys() == _SBOM_KEYS
+        and b'"tpuenv:layer"' in data
+        and _has_same_lines(data, files.pretty(found))
+    )
 
 
 def is_certificate(data: bytes) -> bool:

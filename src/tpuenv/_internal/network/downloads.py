@@ -89,7 +89,7 @@ class Store:
         return sum(size for path, size in sizes.items() if not os.path.lexists(path))
 
     def fetch(self, pin: Pin, advance: Advance = lambda _: None) -> Path:
-        """The pinned file. A cached copy is hashed again, and replaced when it has changed."""
+        """Gives the pinned file. A cached copy is hashed again, and replaced if it has changed."""
         path = self.cache.path("files", pin.sha256)
         if pin.sha256 not in self._verified:
             with self.cache.lock("files", pin.sha256):
@@ -152,7 +152,7 @@ class Store:
         return self._is_cached(pin) or self._local(pin) is not None
 
     def is_at_hand(self, pin: Pin) -> bool:
-        """Says the same without reading the cached file, so a damaged one counts as there."""
+        """Answers as `has` does, but doesn't read the cached file, so a damaged one counts as there."""
         return not self.download_size([pin]) or self._local(pin) is not None
 
     def is_refused(self, pin: Pin) -> bool:
@@ -215,7 +215,7 @@ class Store:
         raise _not_downloaded(pin, failures)
 
     def _mark_if_public(self, pin: Pin) -> None:
-        """These archives keep their files, while any other address may serve something else tomorrow."""
+        """Marks a file as safe to drop if its archive keeps its files. Another host may change them."""
         if pin.url.startswith((f"{PYPI_FILES}/", f"{CONDA_FORGE}/", f"{DEBIAN}/")):
             mark = self.cache.public_mark(pin.sha256)
             mark.parent.mkdir(exist_ok=True)

@@ -34,14 +34,14 @@ TIMEOUT = (15, 180)
 TRANSIENT = {408, 425, 429, 500, 502, 503, 504}
 _BUSY = {502, 503, 504}
 _LONGEST_PAUSE = 240
-"""In units of the first pause."""
+"""No pause is longer than this many times the first."""
 _CAUTION = 60
 """For this many seconds after a host has limited our rate, it gets one request at a time."""
 _MAX_REDIRECTS = 10
 
 
 class Passing(requests.HTTPError):
-    """An answer that may be another one later."""
+    """The server answered with an error that may pass, so the request is worth repeating."""
 
     def __init__(self, answer: str, response: requests.Response, *, is_limit: bool = False) -> None:
         super().__init__(answer)
@@ -134,7 +134,7 @@ def _attempts(failure: requests.RequestException, patient: bool, is_snapshot: bo
 
 
 def _is_distrust(failure: requests.RequestException) -> bool:
-    """A connection that is cut under TLS is reported as a TLS error too, but that one may pass."""
+    """Says whether TLS failed for good. A cut connection gives a TLS error too, but that one may pass."""
     was_cut = isinstance(_root_cause(failure), ssl.SSLEOFError | ssl.SSLZeroReturnError | ConnectionError)
     return isinstance(failure, requests.exceptions.SSLError) and not was_cut
 
@@ -200,7 +200,7 @@ class Http:
             )
 
     def open(self, url: str, service: Service, headers: Mapping[str, str] | None = None) -> requests.Response:
-        """One attempt, with the body still unread. Every hop of a redirect has to be permitted."""
+        """Makes one attempt, and leaves the body unread. Every hop of a redirect has to be permitted."""
         for _ in range(_MAX_REDIRECTS):
             self.permit(url, service)
             use_proxy = service.proxy and not is_loopback(url)
@@ -231,7 +231,7 @@ class Http:
         raise UnreachableError(redact(f"{url}: too many redirects."))
 
     def get(self, url: str, service: Service, headers: Mapping[str, str] | None = None) -> requests.Response:
-        """A whole response, with retries."""
+        """Reads a whole response, with retries."""
 
         def attempt() -> requests.Response:
             response = self.open(url, service, headers)
@@ -242,7 +242,7 @@ class Http:
 
 
 def _credentials(url: str, service: Service) -> tuple[str, str] | None:
-    """An index's password also serves the files that it links to on its own host."""
+    """Gives an index's login for any address on its own host, since it links to its files there."""
     for index in service.urls:
         if urlsplit(index).username and origin(index) == origin(url):
             return requests.utils.get_auth_from_url(index)

@@ -1,14 +1,15 @@
 """The Python package index: which files a project has, and a wheel's contents without its download."""
 
+from __future__ import annotations
+
 import io
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
-from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, ProjectPage, UnsupportedContentTypeError
 
 from tpuenv._internal.network.http import Http
 from tpuenv._internal.network.settings import Service
@@ -17,11 +18,14 @@ from tpuenv.errors import NotFoundError, UnreachableError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
+    from pypi_simple import DistributionPackage
     from requests import Response
 
+_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
 
-def refuse_sign_in_page(url: str, answer: "Response", listed: Sequence[DistributionPackage]) -> None:
-    """A gateway may answer 200 with a page of its own, which would pass for an index without the files."""
+
+def refuse_sign_in_page(url: str, answer: Response, listed: Sequence[DistributionPackage]) -> None:
+    """Refuses a gateway's own page, which comes with status 200 and would pass for an empty index."""
     if any(file.version for file in listed):
         return
     asked, given = (urlsplit(one).path.rstrip("/").rpartition("/")[2] for one in (url, answer.url))
@@ -38,25 +42,27 @@ class Index:
         self._pages: dict[str, list[DistributionPackage]] = {}
 
     def files(self, project: str, service: Service | None = None) -> list[DistributionPackage]:
-        """Every file of a project; none when the index doesn't know it."""
+        """Lists every file of a project. There are none if the index doesn't know it."""
         service = service or self.http.settings.pypi
         if (url := f"{service.urls[0]}/{project}/") not in self._pages:
             try:
-                response = self.http.get(url, service, {"Accept": ACCEPT_JSON_PREFERRED})
+                response = self.http.get(url, service, {"Accept": _ACCEPT})
+                # This import takes 0.2 s, which a build need not pay to learn that libtpu is refused.
+                from pypi_simple import ProjectPage
+
                 listed = ProjectPage.from_response(response, project).packages
                 refuse_sign_in_page(url, response, listed)
                 self._pages[url] = listed
             except NotFoundError:
                 self._pages[url] = []
-            except (UnsupportedContentTypeError, ValueError):
-                raise UnreachableError(
-                    redact(f"{url} is not a package index's page."), "Check pip's index-url."
-                ) from None
+            except ValueError:
+                said = redact(f"{url} is not a package index's page.")
+                raise UnreachableError(said, "Check pip's index-url.") from None
         return self._pages[url]
 
     @contextmanager
     def peek(self, wheel: DistributionPackage, service: Service | None = None) -> Iterator[zipfile.ZipFile]:
-        """A wheel, of which only the parts that are read are downloaded."""
+        """Opens a wheel, of which only the parts that are read are downloaded."""
         remote = _Remote(self.http, wheel.url, service or self.http.settings.pypi)
         with zipfile.ZipFile(io.BufferedReader(remote, 1 << 18)) as archive:
             yield archive
@@ -84,7 +90,7 @@ class _Remote(io.RawIOBase):
         self._whole = None if first.status_code == 206 else first.content
         self._size = len(self._whole or b"") or int(first.headers["Content-Range"].rpartition("/")[2])
 
-    def _range(self, first: int, last: int) -> Any:
+    def _range(self, first: int, last: int) -> Response:
         headers = {"Range": f"bytes={first}-{last}", "Accept-Encoding": "identity"}
         return self._http.get(self._url, self._service, headers)
 
@@ -99,7 +105,7 @@ class _Remote(io.RawIOBase):
         self._position = max(0, starts[whence] + offset)
         return self._position
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: WriteableBuffer) -> int:
         view = memoryview(buffer)
         start, end = self._position, min(self._position + len(view), self._size)
         if start >= end:

@@ -4,7 +4,7 @@ Only where to download from is read. Extra indexes, local folders and constraint
 depend on the machine, so they are ignored.
 """
 
-import ast
+import configparser
 import os
 import shutil
 import sys
@@ -12,6 +12,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from tpuenv._internal.utils import files, logins, process
 from tpuenv.errors import InputError
@@ -45,6 +47,37 @@ def authority(configured: object = None) -> str:
     return next((os.environ[name] for name in names if os.environ.get(name)), "")
 
 
+def _pip_files() -> list[str]:
+    """Lists pip's configuration files as pip does, with the strongest last. Asking pip would take 0.3 s."""
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    system = platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep)
+    user = platformdirs.user_config_dir("pip")
+    if sys.platform != "darwin":
+        system.append("/etc")
+    elif not os.path.isdir(user):
+        user = os.path.expanduser("~/.config/pip")
+    users = [] if os.path.exists(named) else [os.path.expanduser("~/.pip"), user]
+    return [*(f"{folder}/pip.conf" for folder in (*system, *users, sys.prefix)), named]
+
+
+def _pip_settings() -> dict[str, str]:
+    """Gives the values in pip's files, by keys like `global.index-url`."""
+    found = {}
+    for path in _pip_files():
+        parser = configparser.RawConfigParser()
+        try:
+            parser.read(path)
+        except (configparser.Error, UnicodeError):
+            # The parser's message quotes the line, which may hold a password.
+            raise InputError(f"{path} is not a pip settings file.", "`pip config list` says why.") from None
+        for section in parser.sections():
+            for name, value in parser.items(section):
+                found[f"{section}.{name.replace('_', '-').removeprefix('--')}"] = value
+    return found
+
+
 @dataclass
 class Settings:
     index_only: bool = field(default_factory=lambda: os.environ.get("TPUENV_INDEX_ONLY", "") not in ("", "0"))
@@ -52,17 +85,11 @@ class Settings:
 
     @cached_property
     def pypi(self) -> Service:
-        listing = ""
-        # With this value pip reads none of its files, so there is no need to start it.
-        if os.environ.get("PIP_CONFIG_FILE") != os.devnull:
-            listing = process.run([sys.executable, "-m", "pip", "config", "list"]).stdout.decode()
-        found = dict(line.split("=", 1) for line in listing.splitlines() if "=" in line)
+        found = _pip_settings()
 
         def option(name: str) -> str:
-            if from_variable := os.environ.get(f"PIP_{name.upper().replace('-', '_')}"):
-                return from_variable
-            keys = (f"{section}.{name}" for section in ("install", "global"))
-            return next((str(ast.literal_eval(found[key])) for key in keys if key in found), "")
+            from_variable = os.environ.get(f"PIP_{name.upper().replace('-', '_')}")
+            return from_variable or found.get(f"install.{name}") or found.get(f"global.{name}", "")
 
         url = option("index-url").rstrip("/") or PYPI
         return Service((url,), option("proxy"), authority(option("cert")), option("client-cert"))
@@ -78,7 +105,7 @@ class Settings:
                     found |= yaml.safe_load(files.read_text(path, 1 << 20)) or {}
                 except (yaml.YAMLError, TypeError, ValueError) as error:
                     said = logins.redact(f"{path} is not a conda settings file: {error}")
-                    raise InputError(said, "Mend it.") from None
+                    raise InputError(said, "Fix it.") from None
         host = (
             os.environ.get("CONDA_CHANNEL_ALIAS")
             or (found.get("custom_channels") or {}).get("conda-forge")

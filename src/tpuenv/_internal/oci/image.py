@@ -120,7 +120,7 @@ class Image:
         return self.cache.path("blobs", layer.digest)
 
     def read(self, layer: Layer) -> Iterator[bytes]:
-        """The layer's bytes. One that has changed in the cache is dropped, for the next build to make."""
+        """Gives the layer's bytes. A layer that is damaged in the cache is removed, to be made again."""
         hasher = hashlib.sha256()
         for chunk in files.file_chunks(self.blob(layer)):
             hasher.update(chunk)

@@ -85,7 +85,7 @@ class LayerWriter:
         self._compress(bytes(-entry.size % _BLOCK))
 
     def finish(self) -> tuple[str, str]:
-        """The layer's digest, and the digest of its tar."""
+        """Ends the layer, and gives its digest and the digest of its tar."""
         self._compress(bytes(2 * _BLOCK))
         self._flush()
         return f"sha256:{self._blob.hexdigest()}", f"sha256:{self._tar.hexdigest()}"

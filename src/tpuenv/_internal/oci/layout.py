@@ -59,13 +59,13 @@ def _read_index(folder: Path) -> dict[str, Any]:
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(
             f"{folder} is not an OCI layout: its index.json is damaged: {error}.",
-            "Mend that file, or give --output a new or empty folder.",
+            "Fix that file, or give --output a new or empty folder.",
         ) from None
     return index
 
 
-def check_folder(folder: Path) -> list[Any]:
-    """The images that a layout already holds. Any other folder with files in it is refused."""
+def check_folder(folder: Path) -> list[dict[str, Any]]:
+    """Lists the images that a layout already holds. Any other folder with files in it is refused."""
     # A file system's root has lost+found, and is empty all the same.
     if not folder.exists() or (folder.is_dir() and set(os.listdir(folder)) <= {"lost+found"}):
         return []
@@ -83,7 +83,7 @@ def claim(folder: Path, name: str, overwrite: bool) -> user_files.Output:
                 f"{folder} has an image named {name} that tpuenv didn't write.",
                 "Give --output another folder, or add --overwrite.",
             )
-    # All else that the index holds is carried over.
+    # Any index may be replaced, since the new one keeps all of its other entries.
     return user_files.claim(folder / "index.json", lambda _: True, overwrite)
 
 
@@ -130,9 +130,7 @@ def write(image: Image, folder: Path, *, link: bool = False, overwrite: bool = F
 
 
 def archive(image: Image) -> Iterator[bytes]:
-    """Gives the tar stream, with `manifest.json` for Docker's classic store and `index.json` for
-    containerd's.
-    """
+    """Gives the tar stream. Docker's classic store reads its `manifest.json`, and containerd its index."""
     classic = _classic_manifest(image, [layer.digest for layer in image.layers])
     small = {"oci-layout": _MARKER, "index.json": _index(image, {}), "manifest.json": classic}
     for name, data in (small | _small_blobs(image)).items():

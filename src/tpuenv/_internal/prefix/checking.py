@@ -46,7 +46,7 @@ def survey(prefix: Path, lock: Manifest) -> record.Survey:
 
 
 def _require_in_place(prefix: Path, recorded: record.Record, fix: str) -> None:
-    """The scripts of a copy would start the original's Python, and so certify other files than these."""
+    """Refuses a copy, whose scripts would start the original's Python and so run other files than these."""
     origin = Path(recorded.prefix)
     if not (origin.exists() and origin.samefile(prefix)):
         raise FaultError(

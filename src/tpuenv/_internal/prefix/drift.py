@@ -71,7 +71,7 @@ def _installed(prefix: Path, site: str) -> Iterator[_Installed]:
 
 
 def _checksum(prefix: Path, paths: list[str]) -> str:
-    """Two prefixes that were changed in two ways must not look alike."""
+    """Hashes these paths' content, so that two prefixes that were changed in different ways differ."""
     found: dict[str, object] = {}
     for name in paths:
         if (prefix / name).is_dir() and not (prefix / name).is_symlink():

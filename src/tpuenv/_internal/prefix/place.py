@@ -29,7 +29,7 @@ _MAX_SHEBANG = 100
 
 
 class Refused(Exception):
-    """Its arguments are the message and the next step."""
+    """The prefix can't be installed. The arguments are the message and the next step."""
 
 
 def check(prefix: Path) -> None:

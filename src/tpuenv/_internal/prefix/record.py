@@ -52,7 +52,7 @@ class Record:
 
 @dataclass
 class Survey:
-    """What a prefix holds. A folder that is none of ours is one item, and isn't looked into."""
+    """What a prefix holds. A folder that we didn't install is one item, and isn't looked into."""
 
     ours: set[str] = field(default_factory=set)
     """The files that are as they were installed, their folders, and their bytecode."""
@@ -64,7 +64,7 @@ class Survey:
     """The rest of what is new."""
 
     def drop_bytecode(self, prefix: Path) -> None:
-        """Python prefers a module's bytecode to its source, and no record vouches for that."""
+        """Deletes all bytecode, which Python prefers to the source and which the record doesn't cover."""
         for name in self.ours:
             if name.endswith("/__pycache__"):
                 shutil.rmtree(prefix / name, ignore_errors=True)
@@ -101,7 +101,7 @@ def of_file(mode: int, size: int, crc: int) -> str:
 
 
 def _is_one_of(path: str, expected: set[str]) -> bool:
-    """Locks and wheels give a file's sha256, so a listing may hold that too."""
+    """Says whether the file fits a description, or a sha256 as locks and wheels give it."""
     described = describe(path)
     if described == _UNREADABLE:
         return False
@@ -255,7 +255,7 @@ def survey(prefix: Path, listings: Sequence[Mapping[str, str]], ignored: Collect
 
 
 def _add_scripts(prefix: Path, found: Survey) -> None:
-    """The scripts that pip installed with a package belong to that package."""
+    """Counts the scripts that pip installed with an added package as added too, and not as data."""
     infos = [name for name in found.added if name.endswith(".dist-info")]
     scripts = {name for info in infos for name in wheel_listing(prefix, info) if name.startswith("bin/")}
     found.added += [name for name in found.data if name in scripts]

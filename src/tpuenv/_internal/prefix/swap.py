@@ -46,7 +46,7 @@ WHOLE = Update({})
 
 
 def is_empty(folder: Path) -> bool:
-    """A new file system has a `lost+found`, and a killed command leaves its work."""
+    """Ignores the `lost+found` of a new file system, and the work folder that a killed command leaves."""
     return not set(os.listdir(folder)) - {"lost+found", WORK}
 
 
@@ -95,13 +95,11 @@ def _held(work: Path, goal: Path) -> Iterator[Path]:
 
 
 def _remove_without_waiting(work: Path, lock: int) -> None:
-    """Deleting an environment takes seconds, and Ctrl-C must not. `rm` keeps the lock until it is done."""
-    quiet = subprocess.DEVNULL
+    """Leaves the deleting to an `rm` that keeps the lock, since it takes seconds and Ctrl-C must not wait."""
+    quiet, command = subprocess.DEVNULL, ["rm", "-rf", str(work)]
     with suppress(OSError, subprocess.TimeoutExpired):
-        command = ["rm", "-rf", str(work)]
-        subprocess.Popen(command, stdout=quiet, stderr=quiet, pass_fds=[lock], start_new_session=True).wait(
-            0.5
-        )
+        child = subprocess.Popen(command, stdout=quiet, stderr=quiet, pass_fds=[lock], start_new_session=True)
+        child.wait(0.5)
 
 
 @contextmanager
@@ -144,7 +142,7 @@ def _unfinished(prefix: Path) -> list[Mapping[str, str]]:
 
 
 def _proven(listed: Mapping[str, str]) -> dict[str, str]:
-    """A wheel gives no hash for its scripts, so the user may have edited them."""
+    """Drops the files that have no hash, such as a wheel's scripts, since the user may have edited them."""
     return {name: x for name, x in listed.items() if x != record.UNCHECKED or name.endswith("/RECORD")}
 
 
@@ -154,12 +152,9 @@ def _package_name(entry: str) -> str:
 
 def added_packages(found: record.Survey, fresh: record.Record) -> set[str]:
     """Picks what the user has installed beside the environment's packages, and not over one of them."""
-    sites = {
-        name.partition("/site-packages/")[0] + "/site-packages"
-        for name in fresh.files
-        if _IN_SITE.match(name)
-    }
-    taken = {_package_name(name.split("/")[3]) for name in fresh.files if _IN_SITE.match(name)}
+    in_site = [name.split("/") for name in fresh.files if _IN_SITE.match(name)]
+    sites = {"/".join(parts[:3]) for parts in in_site}
+    taken = {_package_name(parts[3]) for parts in in_site}
     kept = set()
     for name in found.added:
         folder, _, entry = name.rpartition("/")
@@ -175,7 +170,7 @@ def replace(
     new: Path,
     earlier: Sequence[Mapping[str, str]],
     warn: Callable[[str], None],
-    update: Update = WHOLE,
+    update: Update,
 ) -> None:
     """Puts the recorded environment in `new` into the folder `prefix`.
 

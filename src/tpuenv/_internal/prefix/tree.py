@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import shlex
-import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -78,14 +77,6 @@ def _require_glibc(lock: Manifest) -> None:
                 f"{pin.name} {pin.version} needs glibc 2.{min(needs)}, and this machine has 2.{own}.",
                 "Use the target's image, or an older target.",
             )
-
-
-def write(
-    lock: Manifest, name: str, prefix: Path, store: Store, fetch: Callable[[Sequence[Pin]], None]
-) -> None:
-    """Makes an environment for our own use in a scratch folder. Whatever was at `prefix` is deleted."""
-    shutil.rmtree(prefix, ignore_errors=True)
-    install(lock, name, prefix, store, fetch)
 
 
 def install(

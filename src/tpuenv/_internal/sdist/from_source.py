@@ -180,7 +180,8 @@ class Build:
         self, lock: Manifest, command: Sequence[str], env: dict[str, str], script: Path, control: Path
     ) -> CompletedProcess[bytes]:
         prefix = self._work / "tools"
-        tree.write(lock, lock.target, prefix, self._store, self._store.fetch_all)
+        shutil.rmtree(prefix, ignore_errors=True)
+        tree.install(lock, lock.target, prefix, self._store, self._store.fetch_all)
         if git := shutil.which("git"):
             os.symlink(git, prefix / "bin/git")
         site = site_packages(lock.python).replace(PREFIX, str(prefix))

@@ -9,7 +9,7 @@ _CHECKSUM = re.compile(rb"tpuenv-checksum:[0-9a-f]{16}")
 
 
 def filled(data: bytes) -> bytes:
-    """Line ends and spaces at the end of a line don't count, since git and its hooks change them."""
+    """Fills in the checksum. It ignores line ends and trailing spaces, which git and its hooks change."""
     blank = _CHECKSUM.sub(BLANK.encode(), data, count=1)
     lines = b"\n".join(line.rstrip() for line in blank.strip().splitlines())
     checksum = hashlib.sha256(lines).hexdigest()[:16]

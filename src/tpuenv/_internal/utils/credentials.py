@@ -59,7 +59,7 @@ _IN_CODE = [
     for end in ("key", "token", "secret", "passw(?:or)?d")
 ]
 _END_OF_A_NAME = re.compile(r"\w*\Z", re.ASCII)
-_STAND_IN = re.compile(r"(?i)pass|pwd|secret|token|key|your|test|dummy|fake|change|example|xxx|abc|123|^%")
+_PLACEHOLDER = re.compile(r"(?i)pass|pwd|secret|token|key|your|test|dummy|fake|change|example|xxx|abc|123|^%")
 _NAMES_A_PAGE = re.compile(r"(NEXT|PAGE|PAGINATION|CONTINUATION|REQUEST|CLIENT|IDEMPOTENCY|SYNC)_?TOKEN$")
 HIDDEN = "***"
 
@@ -101,10 +101,10 @@ def in_variable(name: str, value: str) -> bool:
 
 
 def _is_written_out(name: str, value: str, is_quoted: bool) -> bool:
-    """Code is full of such names, so only a value that could be nothing else counts."""
+    """Says whether the value can only be a secret. Code is full of such names, so doubt counts as no."""
     if _NAMES_A_PASSWORD.search(name) and is_quoted:
         is_mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
-        return bool(is_mixed) and not _STAND_IN.search(value)
+        return bool(is_mixed) and not _PLACEHOLDER.search(value)
     is_named = _NAMES_A_PASSWORD.search(name) or _NAMES_A_TOKEN.search(name)
     is_code = not is_quoted and ("." in value or "_" in value)
     has_digits = len(re.findall(r"\d", value)) >= 3

@@ -111,7 +111,7 @@ def read_toml(path: Path, limit: int) -> dict[str, Any]:
         line = redact(error.doc.split("\n")[error.lineno - 1])[:100]
         raise InputError(
             f"{path} is not valid TOML: {error}: {line!r}.",
-            "Mend that line: text needs quotes, and a title a #.",
+            "Fix that line: text needs quotes, and a title a #.",
         ) from None
     except RecursionError:
         raise InputError(f"{path} is not valid TOML: it nests too deep.", "Is it the right file?") from None
@@ -127,9 +127,9 @@ def check_format(found: Any, supported: int, source: object) -> None:
         )
 
 
-def read_json(path: Path, model: type[T], supported: int, hint: str, limit: int = MAX_JSON) -> T:
+def read_json(path: Path, model: type[T], supported: int, hint: str) -> T:
     """Reads one of our own JSON files, and refuses a format newer than `supported`."""
-    return decode_json(read_text(path, limit), path, model, supported, hint)
+    return decode_json(read_text(path, MAX_JSON), path, model, supported, hint)
 
 
 def decode_json(text: str, path: Path, model: type[T], supported: int, hint: str) -> T:

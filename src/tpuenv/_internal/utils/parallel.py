@@ -20,7 +20,7 @@ MAX_WORKERS = 8
 """More workers would only cost memory, since by then the largest package sets the time."""
 POLL = 0.05
 """A wait looks this often, in seconds, whether its work is still wanted."""
-TIDYING = 0.75
+CLEANUP_SECONDS = 0.75
 """After Ctrl-C, workers have this many seconds to clean up before they are left behind."""
 
 _stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
@@ -115,7 +115,7 @@ def each(function: Callable[[T], R], items: Iterable[T], workers: int | None = N
             pass
     except KeyboardInterrupt:
         stop.set()
-        wait(running, TIDYING)
+        wait(running, CLEANUP_SECONDS)
         raise
     if failures:
         # The later ones are mostly the workers that the first one stopped.

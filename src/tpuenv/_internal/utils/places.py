@@ -10,7 +10,7 @@ DATA = _PACKAGE / "data"
 
 
 def bundled() -> Path:
-    """The folder with the shipped `images/`, `lockfiles/` and `smoke/`: in the wheel, or the checkout."""
+    """Gives the folder with the shipped `images/`, `lockfiles/` and `smoke/`, in a wheel or a checkout."""
     inside = _PACKAGE / "bundled"
     return inside if inside.is_dir() else _PACKAGE.parents[1]
 
@@ -20,5 +20,5 @@ def cache() -> Path:
 
 
 def home() -> Path:
-    """The folder for certificates, which must outlive the cache."""
+    """Gives the folder for certificates, which must outlive the cache."""
     return Path(os.environ.get("TPUENV_HOME") or platformdirs.user_data_dir("tpuenv")).absolute()

@@ -71,7 +71,7 @@ def started(
 
 @atexit.register
 def _end_all() -> None:
-    """A worker that Ctrl-C left behind gets no chance to end its child."""
+    """Ends the children of the workers that Ctrl-C left behind, which get no chance to do so."""
     for child in list(_running):
         if child.poll() is None:
             _end(child, 0)
@@ -80,7 +80,7 @@ def _end_all() -> None:
 def _end(child: "subprocess.Popen[bytes]", grace: float) -> None:
     import psutil
 
-    # They are listed first, since nothing links them to the child once it has ended.
+    # The descendants are listed first, since nothing links them to the child once it has ended.
     descendants = []
     with suppress(psutil.Error):
         descendants = psutil.Process(child.pid).children(recursive=True)
@@ -147,7 +147,7 @@ def run(
 
 @cache
 def without_network() -> list[str]:
-    """Gives the words to put before a command to take its network away.
+    """Gives the arguments to put before a command to take its network away.
 
     There are none where the system forbids namespaces.
     """

@@ -37,7 +37,7 @@ def directed_to(stream: TextIO | None) -> Iterator[list[str]]:
 
 
 def stream() -> TextIO | None:
-    """Where progress goes now. Outside `directed_to`, that is standard error."""
+    """Says where progress goes now. Outside `directed_to`, that is standard error."""
     listener = _listener.get()
     return listener.stream if listener else sys.stderr
 
@@ -103,7 +103,7 @@ def count(number: int, noun: str) -> str:
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar over `total` bytes on a terminal, and one line in a log."""
+    """Shows a bar over `total` bytes on a terminal, and one line in a log."""
     output = stream()
     if not (output and output.isatty()):
         say(f"{title} ({size(total)})")

@@ -1,4 +1,4 @@
-"""The one way to write a file that a user may have a file in the place of.
+"""Writing to a path where the user may have a file of their own, which must not be lost.
 
 A command claims each path before its work starts, and writes them all at its end. `files.write` is only for
 tpuenv's own folders.
@@ -80,7 +80,7 @@ def _require_writable(number: int, path: Path) -> None:
 
 
 def _real(path: Path) -> Path:
-    """A link stays, and the file that it leads to is replaced."""
+    """Follows links, so that a link stays and the file that it leads to is replaced."""
     return Path(os.path.realpath(path))
 
 
@@ -125,7 +125,7 @@ def write_together(contents: Mapping[Output, bytes]) -> None:
     for output in streams:
         number = descriptor(output.path)
         # Opening /dev/stdout again would empty a file that the shell is appending to.
-        with _blaming(output.path), open(output.path if number is None else os.dup(number), "wb") as stream:
+        with _naming(output.path), open(output.path if number is None else os.dup(number), "wb") as stream:
             stream.write(contents[output])
 
 
@@ -187,7 +187,7 @@ def _staged(data: bytes, place: Path, status: os.stat_result | None) -> Iterator
     """Gives a file beside `place` that is whole on the disk, with the owner and mode of the one there."""
     partial = _partial(place)
     try:
-        with _blaming(place), partial.open("xb") as stream:
+        with _naming(place), partial.open("xb") as stream:
             if status:
                 # Only root can give a file away, and some file systems have no owners or modes.
                 for owner in (-1, status.st_uid):
@@ -204,8 +204,8 @@ def _staged(data: bytes, place: Path, status: os.stat_result | None) -> Iterator
 
 
 @contextmanager
-def _blaming(place: Path) -> Iterator[None]:
-    """A failed write names no file, or one that the user has never heard of."""
+def _naming(place: Path) -> Iterator[None]:
+    """Puts `place` into the error of a failed write, which names no file, or a temporary one."""
     try:
         yield
     except OSError as error:
@@ -218,7 +218,7 @@ def _rename_all(partials: Mapping[Path, Path]) -> None:
         for place, partial in partials.items():
             spare, is_new = _partial(place), not place.exists()
             spares.callback(spare.unlink, missing_ok=True)
-            with _blaming(place):
+            with _naming(place):
                 if len(partials) > 1 and not is_new:
                     _duplicate(place, spare)
                 os.replace(partial, place)

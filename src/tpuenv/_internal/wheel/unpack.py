@@ -102,7 +102,7 @@ def _info_dir(archive: zipfile.ZipFile, pin: Wheel) -> str:
 
 
 def _check_version(archive: zipfile.ZipFile, info_dir: str, pin: Wheel) -> None:
-    """The format's specification has an installer refuse a newer major version, and warn of a minor one."""
+    """Refuses a newer major version and warns of a newer minor one, as the format's specification asks."""
     declared = str(BytesHeaderParser().parsebytes(_read(archive, f"{info_dir}/WHEEL"))["Wheel-Version"] or "")
     if not (found := re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:\.[0-9]+)*", declared.strip())):
         raise zipfile.BadZipFile("its WHEEL file has no Wheel-Version like 1.0")

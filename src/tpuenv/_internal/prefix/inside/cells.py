@@ -133,11 +133,11 @@ def _passed(line: str) -> tuple[list[str], list[str]]:
     """Reads `-i a,b -o c` as the names that go into a cell and those that come out."""
     names: dict[str, list[str]] = {"-i": [], "-o": []}
     option = ""
-    for word in line.replace(",", " ").split():
-        if word in names:
-            option = word
-        elif option and word.isidentifier():
-            names[option].append(word)
+    for argument in line.replace(",", " ").split():
+        if argument in names:
+            option = argument
+        elif option and argument.isidentifier():
+            names[option].append(argument)
         else:
             raise UsageError(_USAGE)
     return names["-i"], names["-o"]

@@ -12,7 +12,7 @@ if __name__ == "__main__":
     for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP"):
         os.environ.pop(name, None)
     # The machine's IPython settings and start-up files are for its own Python, and name packages that
-    # this one lacks. Colab's name a kernel class, without which the kernel doesn't start.
+    # this one lacks. Colab's settings name a kernel class, without which the kernel doesn't start.
     from IPython.core.application import SYSTEM_CONFIG_DIRS
 
     SYSTEM_CONFIG_DIRS.clear()
