@@ -165,6 +165,8 @@ def test_files_with_no_checksum_as_a_release_wrote_them_are_replaced(project):
                 content.get("metadata", {}).pop("properties", None)
                 content.pop("installer", None)
                 path.write_bytes(files.pretty(content))
+            elif path.name == "portable.py":
+                path.unlink()
             else:
                 path.write_bytes(re.sub(rb"(?m)^(#|<!--) tpuenv-checksum:.*\n", b"", data))
         tpuenv(*command.split())
@@ -231,3 +233,11 @@ def test_a_bundles_installer_leaves_the_users_kernel_alone(tmp_path):
     assert kernel_spec.register(tmp_path, "t", print) is None and kernel_spec.path("t").read_text() == "mine"
     kernel_spec.path("t").write_bytes(kernel_spec.content(Path("/earlier"), "t"))
     assert kernel_spec.register(tmp_path, "t", print) and kernel_spec.starts(tmp_path, "t")
+
+
+def test_a_users_file_in_an_old_bundle_isnt_taken_for_the_installers_newer_one(project):
+    tpuenv(*BUNDLE.split())
+    about, mine = Path("t-bundle/bundle.json"), Path("t-bundle/portable.py")
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"installer": {}}))
+    mine.write_text("mine")
+    assert "portable.py exists" in tpuenv(*BUNDLE.split(), status=2).err and mine.read_text() == "mine"

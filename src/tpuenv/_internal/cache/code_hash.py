@@ -23,7 +23,7 @@ PLUMBING = (
 )
 """These modules and packages fetch, store, schedule and report. None of them decides what is written."""
 # Parsing the modules would cost a build with nothing to do a tenth of a second.
-_IMPORT = re.compile(rf"^ *from (\.|{re.escape(_PACKAGE)}\S*) import (\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(rf"^ *from {re.escape(_PACKAGE)}\.(\S+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 @cache
@@ -45,7 +45,7 @@ def sources(writer: str, left_out: tuple[str, ...]) -> dict[str, str]:
         module = pending.pop()
         if module not in found and not any(f"{module}.".startswith(f"{name}.") for name in left_out):
             found[module] = _path(module).read_text("utf-8")
-            pending += _imports(module, found[module])
+            pending += _imports(found[module])
     return found
 
 
@@ -53,8 +53,7 @@ def _path(module: str) -> Path:
     return _ROOT / f"{module.replace('.', '/')}.py"
 
 
-def _imports(module: str, text: str) -> Iterator[str]:
+def _imports(text: str) -> Iterator[str]:
     for origin, names in _IMPORT.findall(text):
-        origin = module.rpartition(".")[0] if origin == "." else origin.removeprefix(f"{_PACKAGE}.")
         candidates = [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
         yield from (candidate for candidate in candidates if _path(candidate).is_file())

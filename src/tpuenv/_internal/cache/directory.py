@@ -1,15 +1,13 @@
 """The cache folder: its layout, the locks that let several commands share it, and its checks for damage."""
 
-import errno
 import fcntl
 import os
 import secrets
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TypeVar
@@ -17,7 +15,7 @@ from typing import IO, TypeVar
 import msgspec
 
 from tpuenv._internal.cache import inventory
-from tpuenv._internal.utils import files, parallel, places, ui
+from tpuenv._internal.utils import files, parallel, places, portable, ui
 
 T = TypeVar("T")
 TAG = "CACHEDIR.TAG"
@@ -33,13 +31,6 @@ class _Sealed(msgspec.Struct):
 def _seal(path: Path, value: bytes) -> str:
     """Hashes a record with its name, so that one record can't pass for another."""
     return files.digest(path.name.encode() + value)
-
-
-def _remove_without_waiting(folder: Path) -> None:
-    """Leaves the deleting to an `rm` that outlives us, since it takes seconds and Ctrl-C must not wait."""
-    quiet = subprocess.DEVNULL
-    with suppress(OSError, subprocess.TimeoutExpired):
-        subprocess.Popen(["rm", "-rf", folder], stdout=quiet, stderr=quiet, start_new_session=True).wait(0.3)
 
 
 @dataclass(frozen=True)
@@ -124,27 +115,11 @@ class Cache:
             finally:
                 fcntl.flock(self._held[0], fcntl.LOCK_SH)
 
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def scratch(self) -> AbstractContextManager[Path]:
         """Gives a temporary folder on the cache's file system."""
         folder = Path(tempfile.mkdtemp(prefix="tpuenv-", dir=self.path("tmp", "")))
         self.used.add(folder)
-        is_interrupted = False
-        try:
-            yield folder
-        except OSError as error:
-            # A failed write names no file, and the user must learn which disk is full.
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
-                error.filename = str(self.root)
-            raise
-        except KeyboardInterrupt:
-            is_interrupted = True
-            raise
-        finally:
-            if is_interrupted:
-                _remove_without_waiting(folder)
-            else:
-                shutil.rmtree(folder, ignore_errors=True)
+        return portable.temporary(folder, shown=self.root)
 
     def report_damage(self, path: Path, what: str, detail: str = "") -> None:
         if path not in self._reported:

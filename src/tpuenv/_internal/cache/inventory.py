@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 from zlib_ng import zlib_ng
 
-from tpuenv._internal.utils import files, parallel
+from tpuenv._internal.utils import parallel
+from tpuenv._internal.utils.portable import file_crc
 
 NAME = ".tpuenv-inventory"
 """The file at the top of each tree that lists the rest."""
@@ -18,17 +19,6 @@ Listing = dict[str, tuple[int, int, int]]
 """Each path's mode, size and CRC-32. That finds damage at several times the speed of SHA-256."""
 SHARED_FROM = 32 << 10
 """Trees share files of this size and over. They are a tenth of the files, and nine tenths of the bytes."""
-
-
-def _crc(path: str) -> int:
-    """Reads with bare system calls, since a file object would make twice as many."""
-    descriptor, crc = os.open(path, os.O_RDONLY), 0
-    try:
-        while chunk := os.read(descriptor, files.CHUNK // 4):
-            crc = zlib_ng.crc32(chunk, crc)
-    finally:
-        os.close(descriptor)
-    return crc
 
 
 def _listing(tree: Path, expected: Listing | None = None) -> Listing:
@@ -45,7 +35,7 @@ def _listing(tree: Path, expected: Listing | None = None) -> Listing:
                 # Python writes this as it runs from a tree. Nothing vouches for it, so it isn't used again.
                 shutil.rmtree(entry.path, ignore_errors=True)
             elif stat.S_ISREG(status.st_mode):
-                found[name] = status.st_mode, status.st_size, _crc(entry.path)
+                found[name] = status.st_mode, status.st_size, file_crc(entry.path)
             elif stat.S_ISLNK(status.st_mode):
                 found[name] = stat.S_IFLNK, 0, zlib_ng.crc32(os.fsencode(os.readlink(entry.path)))
             else:
@@ -122,7 +112,7 @@ def share(tree: Path, twins: Iterable[Path]) -> None:
             with suppress(OSError, ValueError):
                 os.link(source, spare, follow_symlinks=False)
                 status = spare.lstat()
-                if (status.st_mode, status.st_size) == (row.mode, row.size) and _crc(str(spare)) == row.crc:
+                if (status.st_mode, status.st_size) == (row.mode, row.size) and file_crc(spare) == row.crc:
                     spare.replace(_path(tree, row))
             spare.unlink(missing_ok=True)
 

@@ -17,14 +17,14 @@ from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.layer import LayerWriter
 from tpuenv._internal.prefix import kernel_spec, packages, parts, place, record, swap
 from tpuenv._internal.prefix.packages import Placeholders
-from tpuenv._internal.utils import files, parallel, ui, user_files
+from tpuenv._internal.utils import files, parallel, portable, ui, user_files
 from tpuenv.errors import InputError
 
 FORMAT = 1
 PARTS = 8
 _INSTALLER = [
     Path(place.__file__).parent / "inside/install.py",
-    *(Path(str(module.__file__)) for module in (kernel_spec, place, record, swap)),
+    *(Path(str(module.__file__)) for module in (kernel_spec, place, portable, record, swap)),
 ]
 _ABOUT = "bundle.json"
 _NAMES = [_ABOUT, *(f"part-{number}.tpuenv" for number in range(PARTS)), *(x.name for x in _INSTALLER)]
@@ -107,9 +107,9 @@ def _earlier(output: Path) -> dict[str, str] | None:
         return None
     if about.installer:
         return about.parts | about.installer
-    # Earlier releases kept no hash of the installer.
-    present = [source.name for source in _INSTALLER if (output / source.name).is_file()]
-    return about.parts | {name: files.file_hash(output / name) for name in present}
+    # Earlier releases kept no hash of the installer, and had no portable.py.
+    paths = [output / source.name for source in _INSTALLER if source.name != "portable.py"]
+    return about.parts | {path.name: files.file_hash(path) for path in paths if path.is_file()}
 
 
 def check(output: Path, overwrite: bool) -> None:

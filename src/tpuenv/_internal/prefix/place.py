@@ -7,7 +7,6 @@ nothing can be fetched.
 from __future__ import annotations
 
 import argparse
-import hashlib
 import json
 import os
 import re
@@ -20,7 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import kernel_spec, record, swap
+from tpuenv._internal.prefix import kernel_spec, record, swap
+from tpuenv._internal.utils import portable
 
 LOCK = "share/tpuenv/manifest.json"
 KERNEL = kernel_spec.LAUNCHER
@@ -119,11 +119,7 @@ def relocate(root: Path, prefix: Path, placeholders: Mapping[str, Sequence[str]]
 
 
 def _unpack(path: Path, sha256: str, root: Path) -> None:
-    hasher = hashlib.sha256()
-    with path.open("rb") as stream:
-        for chunk in iter(lambda: stream.read(1 << 20), b""):
-            hasher.update(chunk)
-    if hasher.hexdigest() != sha256:
+    if portable.file_sha256(path) != sha256:
         raise Refused(f"{path} is damaged.", "Upload the bundle again.")
     with tarfile.open(path, "r:gz") as archive:
         for member in archive:

@@ -20,10 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-try:
-    from zlib_ng.zlib_ng import crc32
-except ImportError:
-    from zlib import crc32  # type: ignore[assignment,unused-ignore]
+from tpuenv._internal.utils import portable
 
 T = TypeVar("T")
 
@@ -70,16 +67,6 @@ class Survey:
                 shutil.rmtree(prefix / name, ignore_errors=True)
 
 
-def _chunks(path: str) -> Iterator[bytes]:
-    """Reads with bare system calls, since a file object would make twice as many."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        while chunk := os.read(descriptor, 1 << 18):
-            yield chunk
-    finally:
-        os.close(descriptor)
-
-
 def describe(path: str) -> str:
     """Gives a file's size and CRC-32 and whether it is executable, or a link's target.
 
@@ -90,10 +77,7 @@ def describe(path: str) -> str:
         return f"-> {os.readlink(path)}"
     if not (stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK)):
         return _UNREADABLE
-    crc = 0
-    for chunk in _chunks(path):
-        crc = crc32(chunk, crc)
-    return of_file(status.st_mode, status.st_size, crc)
+    return of_file(status.st_mode, status.st_size, portable.file_crc(path))
 
 
 def of_file(mode: int, size: int, crc: int) -> str:
@@ -108,12 +92,7 @@ def _is_one_of(path: str, expected: set[str]) -> bool:
     # Some file systems show every file as executable, so only the loss of that counts.
     if expected & {described, re.sub(" x$", "", described), UNCHECKED}:
         return True
-    if os.path.islink(path):
-        return False
-    hasher = hashlib.sha256()
-    for chunk in _chunks(path):
-        hasher.update(chunk)
-    return hasher.hexdigest() in expected
+    return not os.path.islink(path) and portable.file_sha256(path) in expected
 
 
 def _each(function: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:

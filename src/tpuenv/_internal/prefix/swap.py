@@ -6,26 +6,24 @@ A bundle carries this file, so it uses only the standard library of Python 3.8.
 
 from __future__ import annotations
 
-import errno
 import fcntl
 import json
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from . import record
+from tpuenv._internal.prefix import record
+from tpuenv._internal.utils import portable
 
 WORK = ".tpuenv-work"
 UNFINISHED = ".tpuenv-unfinished"
 """While files are exchanged, this file lists those of both environments."""
 _IN_SITE = re.compile(r"lib/python[\d.]+/site-packages/")
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -75,31 +73,12 @@ def _claim(work: Path) -> int:
 
 @contextmanager
 def _held(work: Path, goal: Path) -> Iterator[Path]:
-    descriptor, is_interrupted = _claim(work), False
+    descriptor = _claim(work)
     try:
-        yield work
-    except OSError as error:
-        # A failed write names no file, and the user must learn which disk is full.
-        if error.errno in _DISK_FULL and str(error.filename or work).startswith(str(work)):
-            raise OSError(error.errno, error.strerror, str(goal)) from error
-        raise
-    except KeyboardInterrupt:
-        is_interrupted = True
-        raise
+        with portable.temporary(work, shown=goal, locks=[descriptor]):
+            yield work
     finally:
-        if is_interrupted:
-            _remove_without_waiting(work, descriptor)
-        else:
-            shutil.rmtree(work, ignore_errors=True)
         os.close(descriptor)
-
-
-def _remove_without_waiting(work: Path, lock: int) -> None:
-    """Leaves the deleting to an `rm` that keeps the lock, since it takes seconds and Ctrl-C must not wait."""
-    quiet, command = subprocess.DEVNULL, ["rm", "-rf", str(work)]
-    with suppress(OSError, subprocess.TimeoutExpired):
-        child = subprocess.Popen(command, stdout=quiet, stderr=quiet, pass_fds=[lock], start_new_session=True)
-        child.wait(0.5)
 
 
 @contextmanager

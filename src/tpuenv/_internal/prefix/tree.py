@@ -57,14 +57,11 @@ def installed(prefix: Path) -> Manifest:
         return manifest.read(prefix / place.LOCK)
     except InputError:
         recorded = record.read(prefix)
-        if recorded and not _is_as_recorded(prefix, place.LOCK, recorded):
+        path = prefix / place.LOCK
+        if recorded and not (path.exists() and record.describe(str(path)) == recorded.files.get(place.LOCK)):
             hint = f"Run `{command_to_install(recorded.name, prefix)}`."
-            raise FaultError(f"{prefix / place.LOCK} is missing or damaged.", hint) from None
+            raise FaultError(f"{path} is missing or damaged.", hint) from None
         raise
-
-
-def _is_as_recorded(prefix: Path, name: str, recorded: record.Record) -> bool:
-    return (prefix / name).exists() and record.describe(f"{prefix}/{name}") == recorded.files.get(name)
 
 
 def _require_glibc(lock: Manifest) -> None:
