@@ -68,7 +68,7 @@ def test_damage_to_an_unpacked_package_reaches_no_prefix(env, folder):
     assert env.check() == []
 
 
-def test_each_changed_file_is_named_and_installing_again_mends_it(env):
+def test_each_changed_file_is_named_and_installing_again_fixes_it(env):
     changes = {
         SIX: mishaps.flip,
         "bin/python": mishaps.cut,
@@ -136,7 +136,7 @@ def test_the_users_data_is_no_fault_and_bytecode_is_not_trusted(env):
 
 @pytest.mark.parametrize("name", [record.PATH, place.LOCK])
 @pytest.mark.parametrize("damage", [mishaps.cut, os.unlink])
-def test_a_prefix_that_lost_its_own_description_is_refused_and_mended(env, name, damage):
+def test_a_prefix_that_lost_its_own_description_is_refused_and_fixed(env, name, damage):
     damage(env.prefix / name)
     assert "`tpuenv install t --prefix" in tpuenv("certify", "--prefix=env", status=1).err
     env.install()

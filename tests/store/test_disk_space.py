@@ -1,4 +1,4 @@
-"""A long job first checks for room, on a made-up disk that holds only the cache."""
+"""A long job first checks for disk space, on a made-up disk that holds only the cache."""
 
 import os
 import random
@@ -61,7 +61,7 @@ def test_a_job_is_refused_before_any_download_unless_it_can_fit(lock, mirror, le
 
 
 @pytest.mark.parametrize("command", [BUILD, INSTALL, BUNDLE])
-def test_old_entries_make_room(lock, leave, command):
+def test_old_entries_free_disk_space(lock, leave, command):
     newer, older = put("blobs", "a", 20 * MB, 1), put("blobs", "b", 20 * MB, 2)
     leave(MB)
     assert "removed 20.0 MB" in tpuenv(*command).err
@@ -97,7 +97,7 @@ def test_a_jobs_own_downloads_neither_count_nor_go(lock, mirror, leave):
     assert not mirror.requests
 
 
-def test_what_is_there_already_needs_no_room(lock, leave):
+def test_what_is_there_already_needs_no_disk_space(lock, leave):
     commands = [(*BUILD, "--output=out"), INSTALL]
     for command in commands:
         tpuenv(*command)
@@ -121,7 +121,7 @@ def test_a_downloaded_wheel_tells_its_real_size_before_it_is_unpacked(mirror, le
     assert "needs at least 20.0 MB" in ran.err and "Unpacking" not in ran.err
 
 
-def test_a_prefix_needs_room_unless_its_files_share_the_caches_blocks(lock, leave, monkeypatch):
+def test_a_prefix_needs_disk_space_unless_its_files_share_the_caches_blocks(lock, leave, monkeypatch):
     tpuenv("install", "t", "--prefix=first", "--no-kernel")
     leave(MB)
     monkeypatch.setenv("TPUENV_CACHE_LIMIT", "off")

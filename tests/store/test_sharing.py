@@ -1,4 +1,4 @@
-"""A package that is unpacked both for the sandbox and for a prefix takes the cache's room once."""
+"""A package that is unpacked both for the sandbox and for a prefix takes disk space once."""
 
 import errno
 import os
@@ -79,7 +79,7 @@ def test_damage_does_not_pass_to_a_new_tree(big, damage):
     assert not warnings
 
 
-def test_damage_to_a_shared_file_is_mended_in_each_tree(big):
+def test_damage_to_a_shared_file_is_fixed_in_each_tree(big):
     big.sandbox()
     big.prefix()
     mishaps.flip(copies()[0])

@@ -101,7 +101,7 @@ def test_every_command_writes_through_user_files(project):
     assert [name for name in found if not name.endswith(".partial")] == ["stray"]
 
 
-def test_the_top_floors_have_no_other_way_to_write():
+def test_the_top_layers_have_no_other_way_to_write():
     writing = re.compile(
         r"\.(write_text|write_bytes|rename|touch|symlink_to)\(|\bfiles\.(write|atomic)\(|os\.replace\("
         r"|shutil\.(copy\w*|move)\(|open\(.*'[wax]b?\+?'"
