@@ -153,10 +153,10 @@ def status(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Measure every wait beside a peer or the first release. It needs root, and takes over an hour."""
+    """Take the measurements of docs/benchmark.md. It needs root, and takes over an hour."""
     session.install("-e", ".[dev]")
     session.run("python", "-m", "ci.bench", *session.posargs, env=INDEX_ONLY)
-    for module in ("install", "certify", "first_run", "room", "pull"):
+    for module in ("install", "certify", "first_run", "disk_space", "pull"):
         session.run("python", "-m", f"ci.bench.{module}", env=INDEX_ONLY)
 
 

@@ -4,10 +4,7 @@ import os
 import re
 import shutil
 import statistics
-import sys
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 from msgspec.structs import replace
 from uv import find_uv_bin
@@ -29,8 +26,7 @@ def main() -> None:
     lock, variant = plan.variant(project.lock(target), no_tpu=True)
     python, uv = interpreter(lock.conda, shared), find_uv_bin()
     seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
-    with tempfile.TemporaryDirectory(prefix="tpuenv-", dir=shared.cache.path("tmp", "")) as name:
-        work = Path(name)
+    with shared.cache.scratch() as work:
         (work / "wheels").mkdir()
         for pin in (*lock.conda, *lock.wheels):
             os.link(shared.fetch(pin), work / "wheels" / pin.filename)
@@ -39,25 +35,13 @@ def main() -> None:
         listed = (project.lock_folder(target) / REQUIREMENTS).read_text()
         listed = re.sub(r"(?m)^libtpu==.*\n(?: .*\n)*", "", listed)
         (work / REQUIREMENTS).write_text(listed)
-        sync = [
-            uv,
-            "pip",
-            "sync",
-            f"--python={work}/env",
-            "--require-hashes",
-            "--no-index",
-            f"-f={work}/wheels",
-        ]
+        venv = [uv, "venv", f"--python={python}", f"{work}/env"]
+        sync = [uv, "pip", "sync", f"--python={work}/env", "--require-hashes", f"{work}/{REQUIREMENTS}"]
+        sync += ["--no-index", f"-f={work}/wheels"]
         installers = {
             "tpuenv": [[*TPUENV, "install", variant, "--no-kernel", f"--prefix={work}/env"]],
-            "uv": [
-                [uv, "venv", f"--python={python}", f"{work}/env"],
-                [*sync, str(work / REQUIREMENTS)],
-            ],
-            "uv, copying": [
-                [uv, "venv", f"--python={python}", f"{work}/env"],
-                [*sync, "--link-mode=copy", str(work / REQUIREMENTS)],
-            ],
+            "uv": [venv, sync],
+            "uv, copying": [venv, [*sync, "--link-mode=copy"]],
         }
         for _ in range(REPEATS):
             for installer, commands in installers.items():
@@ -71,7 +55,7 @@ def main() -> None:
                     seconds[installer, state].append(timed(*commands))
                     shutil.rmtree(work / "env")
     for (installer, state), found in seconds.items():
-        sys.stdout.write(f"{installer}, {state}: {statistics.median(found):.2f} s\n")
+        print(f"{installer}, {state}: {statistics.median(found):.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,36 +1,32 @@
-"""Timing commands."""
+"""What the benchmarks share: timing commands, and building one target from cold."""
 
 import contextlib
-import statistics
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 import psutil
 
+from tpuenv._internal.cache.directory import Cache
+from tpuenv._internal.layers import plan
+from tpuenv._internal.lock import lockfile
+from tpuenv._internal.lock.lockfile import Lock
+from tpuenv._internal.model.manifest import Manifest, Pin
+from tpuenv._internal.model.project import Project
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci import reference
 from tpuenv._internal.registry.client import Repository
 
 REPEATS = 5
 TPUENV = (sys.executable, "-m", "tpuenv")
-BASELINE = "6e011af"
-
-
-@dataclass
-class Figures:
-    """Seconds and bytes."""
-
-    cold: float
-    unchanged: float
-    changed: float
-    changed_bytes: int
-    size: int
+TARGET = "tpu-vm-v4"
 
 
 def timed(*commands: Sequence[str | Path], cwd: Path | None = None) -> float:
@@ -43,7 +39,7 @@ def timed(*commands: Sequence[str | Path], cwd: Path | None = None) -> float:
 
 
 def watched(command: Sequence[str | Path], cwd: Path | None = None) -> tuple[float, int]:
-    """Seconds, and the peak of the resident memory of the command and its children together."""
+    """Gives the seconds, and the peak resident memory of the command and its children together."""
     start, peak = time.perf_counter(), 0
     with (
         tempfile.TemporaryFile() as log,
@@ -51,26 +47,13 @@ def watched(command: Sequence[str | Path], cwd: Path | None = None) -> tuple[flo
     ):
         while child.poll() is None:
             with contextlib.suppress(psutil.Error):
-                peak = max(
-                    peak, sum(one.memory_info().rss for one in [child, *child.children(recursive=True)])
-                )
+                processes = [child, *child.children(recursive=True)]
+                peak = max(peak, sum(one.memory_info().rss for one in processes))
             time.sleep(0.05)
         if child.returncode:
             log.seek(0)
             raise RuntimeError(f"{command} failed:\n{log.read().decode()}")
     return time.perf_counter() - start, peak
-
-
-def export(commit: str, folder: Path) -> None:
-    """Writes the project as it was at a commit into a new folder."""
-    folder.mkdir()
-    archive = folder.with_suffix(".tar")
-    timed(["git", "archive", f"--output={archive}", commit], ["tar", "-xf", archive, "-C", folder])
-
-
-def importing(docker: str, image: str) -> list[str]:
-    options = ["--rm", "--network=none", "--env=TPU_SKIP_MDS_QUERY=1", "--env=PJRT_DEVICE=CPU"]
-    return [docker, "run", *options, image, "python", "-c", "import jax, flax, torch_xla"]
 
 
 def layers(name: str) -> dict[str, int]:
@@ -79,11 +62,46 @@ def layers(name: str) -> dict[str, int]:
     return {layer["digest"]: layer["size"] for layer in manifest["layers"]}
 
 
-def series(name: str, ship: Callable[[], float], change: Callable[[], object]) -> Figures:
-    """The same three steps for everyone. `ship` builds, and pushes as `name`."""
-    cold, before = ship(), layers(name)
-    unchanged = statistics.median(ship() for _ in range(REPEATS))
-    change()
-    changed = ship()
-    new = sum(size for digest, size in layers(name).items() if digest not in before)
-    return Figures(cold, unchanged, changed, new, sum(before.values()))
+def committed_lock() -> Lock:
+    project = Project()
+    lock = lockfile.read(project, project.target(TARGET))
+    assert lock, f"{TARGET} has no lock"
+    return lock
+
+
+def without_libtpu(lock: Lock) -> Manifest:
+    return plan.without_runtimes(lock.manifest)
+
+
+def pins(*locks: Lock) -> list[Pin]:
+    """Lists each file that the locks' images without libtpu need, once."""
+    found: list[Pin] = []
+    for manifest in map(without_libtpu, locks):
+        found += [*manifest.debs, *manifest.conda, *manifest.wheels]
+    return list({pin.sha256: pin for pin in found}.values())
+
+
+@contextlib.contextmanager
+def cold_project(*locks: Lock) -> Iterator[Path]:
+    """Gives a copy of the project. Within the block, the cache holds only these locks' downloads."""
+    shared = Store()
+    with shared.cache.scratch() as work:
+        for part in ("images", "lockfiles"):
+            shutil.copytree(part, work / part)
+        shared.fetch_all(pins(*locks))
+        for pin in pins(*locks):
+            os.link(shared.fetch(pin), Cache(work / "cache").path("files", pin.sha256))
+        with mock.patch.dict(os.environ, TPUENV_CACHE=f"{work}/cache"):
+            yield work
+
+
+def building(*flags: str) -> list[str]:
+    return [*TPUENV, "build", f"{TARGET}-no-tpu", "--no-load", *flags]
+
+
+def push(lock: Lock, name: str, work: Path) -> float:
+    """Times building a lock in the project `work`, and pushing it as `name`."""
+    project = Project(work)
+    lockfile.write(project, project.target(TARGET), lock)
+    os.sync()
+    return timed(building("--push", name), cwd=work)

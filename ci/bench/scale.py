@@ -40,7 +40,7 @@ def _wheel(name: str, data_size: int, folder: Path, python: str, store: Store) -
 
 
 def measure(base: Manifest, folder: Path, store: Store) -> list[str]:
-    """Each on top of `base`, whose layers are cached."""
+    """Builds each set of wheels on top of `base`, whose layers are cached, and gives a table's lines."""
     (folder / "images").mkdir(parents=True)
     (folder / "images/scale.toml").write_text(f'python = "{base.python}"\naccelerator = "{base.accelerator}"')
     project = Project(folder)

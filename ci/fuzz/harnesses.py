@@ -11,7 +11,6 @@ from smoke.binary.loader import read_cache
 from tpuenv._internal.archive import entries
 from tpuenv._internal.debian import configure, loader, scripts, unpack
 from tpuenv._internal.doctor import diagnosis
-from tpuenv._internal.doctor.reading import read_file
 from tpuenv._internal.doctor.report import Report
 from tpuenv._internal.layers.contents import DAMAGE
 from tpuenv._internal.model import certificate, target
@@ -93,7 +92,7 @@ def read_dependencies(data: bytes, scratch: Path) -> None:
 
 def read_log(data: bytes, scratch: Path) -> None:
     path, report = str(_saved(scratch / "log.txt", data)), Report()
-    read_file(path, report)
+    report.read_file(path)
     files.pretty(diagnosis.diagnose(report))
     listing.read(path)
 

@@ -7,7 +7,7 @@ import pytest
 from fixtures.certificates import Scripted, certified, check
 from fixtures.world import locked, tpuenv
 
-from tpuenv._internal.doctor import reading, symptoms
+from tpuenv._internal.doctor import symptoms
 from tpuenv._internal.doctor.diagnosis import diagnose, of_certificate
 from tpuenv._internal.doctor.report import Hit, Report
 from tpuenv._internal.model.project import Project
@@ -209,7 +209,8 @@ def test_a_long_log_is_read_to_its_end_in_bounded_memory(tmp_path):
         log.writelines(f"step {step} lr 0.{step} {'.' * 200}\n" for step in range(150_000))
         log.write("x" * 3_000_000 + "\nRan out of memory in memory space hbm.")
     tracemalloc.start()
-    reading.read_file(str(tmp_path / "log"), report := Report())
+    report = Report()
+    report.read_file(str(tmp_path / "log"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert diagnose(report)[0].kind == "out-of-memory" and peak < 25e6

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tpuenv._internal.compat.releases import STACK
-from tpuenv._internal.doctor import interpreter, live, reading
+from tpuenv._internal.doctor import interpreter, live
 from tpuenv._internal.doctor.diagnosis import diagnose
 from tpuenv._internal.doctor.report import Report
 from tpuenv._internal.model.finding import Finding
@@ -51,9 +51,9 @@ def doctor(options: DoctorOptions, call: Call) -> DoctorResult:
         examined = interpreter.describe(str(path.absolute() if is_path else options.python))
         report = live.examine(examined, options.deadline)
     for name in names:
-        reading.read_file(name, report)
+        report.read_file(name)
     if options.stream:
-        reading.read_stream(options.stream, "The input", report)
+        report.read_stream(options.stream, "The input")
     if report.is_empty and names:
         raise InputError(f"There is nothing in {', '.join(names)}.", "Give a list of packages, or a log.")
     if report.is_empty and not options.python:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.doctor import fixes, mismatches, missing_names, placeholders, requests, symptoms
 from tpuenv._internal.doctor.context import COLLECT, Context
-from tpuenv._internal.doctor.reading import read_certificate
 from tpuenv._internal.doctor.report import Hit, Report
 from tpuenv._internal.doctor.symptoms import Cause
 from tpuenv._internal.model.certificate import Certificate
@@ -57,7 +56,7 @@ def diagnose(report: Report) -> list[Finding]:
 def of_certificate(failed: Certificate) -> list[Finding]:
     """Diagnoses the checks that broke."""
     report = Report()
-    read_certificate(failed, report)
+    report.read_certificate(failed)
     beside_the_point = {"harmless"}
     if failed.predicate.no_tpu:
         beside_the_point.add("missing-libtpu")

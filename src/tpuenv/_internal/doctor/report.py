@@ -2,13 +2,16 @@
 
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import IO, cast
 
 from tpuenv._internal.doctor import symptoms
 from tpuenv._internal.logs import pasted
 from tpuenv._internal.logs.versions import Versions
-from tpuenv._internal.utils import logins, ui
+from tpuenv._internal.model.certificate import Certificate
+from tpuenv._internal.utils import files, logins, ui
 
 MAX_EVIDENCE = 240
 MAX_NAMES = 20
@@ -114,6 +117,34 @@ class Report:
             text = "\n".join([self._tail, *lines, ""])
             self._tail = text[-_LOOK_BACK:].partition("\n")[2]
             self._scan(text)
+
+    def read_file(self, name: str) -> None:
+        """`-` is standard input."""
+        self._read_parts(pasted.of_file(name))
+
+    def read_stream(self, stream: IO[str] | IO[bytes], source: str) -> None:
+        """A stream of bytes is decoded as a file is."""
+        with ExitStack() as stack:
+            if isinstance(stream.read(0), bytes):
+                stream = stack.enter_context(files.decoded(cast(IO[bytes], stream), errors="replace"))
+            try:
+                self._read_parts(pasted.of_stream(cast(IO[str], stream), source))
+            except UnicodeError:
+                raise files.not_text(source) from None
+
+    def _read_parts(self, parts: Iterable[str | Certificate]) -> None:
+        for part in parts:
+            if isinstance(part, Certificate):
+                self.read_certificate(part)
+            else:
+                self.read(part)
+
+    def read_certificate(self, found: Certificate) -> None:
+        for check in found.predicate.checks:
+            if check.broke:
+                details = [str(check.evidence.get(key, "")) for key in ("output", "stack", "traceback")]
+                self.read("\n".join([*details, f"Error: {check.message}"]))
+        self.set_environment(found.predicate.versions, found.predicate.accelerator)
 
     def _scan(self, whole: str) -> None:
         text, table = whole, symptoms.table()

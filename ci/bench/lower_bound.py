@@ -1,6 +1,6 @@
-"""The work that no builder can avoid: unpack, hash and byte-compile the payload on all cores.
+"""Times the work that no builder can avoid: unpacking, hashing and byte-compiling, on all cores.
 
-Nothing is compressed or written. It shares no code with the build, but has the same fast inflater.
+Nothing is compressed or written. This shares no code with the build, but has the same fast inflater.
 """
 
 import hashlib

@@ -12,8 +12,8 @@ from tpuenv._internal.utils import ui
 TARGET = "tpu-vm-v4-no-tpu"
 
 
-def _tpuenv(*words: str) -> Any:
-    return json.loads(subprocess.run([*TPUENV, *words, "--json"], capture_output=True, check=True).stdout)
+def _tpuenv(*arguments: str) -> Any:
+    return json.loads(subprocess.run([*TPUENV, *arguments, "--json"], capture_output=True, check=True).stdout)
 
 
 def main() -> None:
@@ -22,11 +22,14 @@ def main() -> None:
         _tpuenv("build", TARGET, "--no-load")
         image = _tpuenv("inspect", TARGET)
         print(f"The image: {ui.size(image['size'])}, and {ui.size(image['unpacked_size'])} unpacked")
-        for words in (["certify", "--engine=sandbox"], ["install", "--no-kernel", f"--prefix={work}/env"]):
-            _tpuenv(*words, TARGET)
+        for arguments in (
+            ["certify", "--engine=sandbox"],
+            ["install", "--no-kernel", f"--prefix={work}/env"],
+        ):
+            _tpuenv(*arguments, TARGET)
             cache = _tpuenv("cache")
             areas = [f"{area['name']} {ui.size(area['size'])}" for area in cache["areas"] if area["size"]]
-            print(f"After {words[0]}: {ui.size(cache['size'])} ({', '.join(areas)})")
+            print(f"After {arguments[0]}: {ui.size(cache['size'])} ({', '.join(areas)})")
 
 
 if __name__ == "__main__":
