@@ -37,12 +37,9 @@ def solved(found: Finding, context: Context) -> Finding:
     # The libraries have to follow a framework that moves, or they would be the next failure.
     solver = context.solver(pins)
     solver.repair([*pins, *context.involved])
-    arguments = [
-        argument
-        for argument in _moves_as_arguments(solver, asked, context.python)
-        if argument not in _arguments(found.fix)
-    ]
-    return replace(found, fix=f"{found.fix} {shlex.join(arguments)}".strip())
+    moves = _as_arguments(solver, asked, context.python)
+    added = [move for move in moves if move not in _arguments(found.fix)]
+    return replace(found, fix=f"{found.fix} {shlex.join(added)}".strip())
 
 
 def _keeping_frameworks(found: Finding, asked: Mapping[str, SpecifierSet], context: Context) -> str:
@@ -66,12 +63,7 @@ def _keeping_frameworks(found: Finding, asked: Mapping[str, SpecifierSet], conte
     if not helps:
         return ""
     held = [argument for argument in context.holding if argument.partition("==")[0] not in pins]
-    arguments = [
-        *sets,
-        *_moves_as_arguments(solver, asked, context.python),
-        *held,
-        *_numpy_limit(solver, sets),
-    ]
+    arguments = [*sets, *_as_arguments(solver, asked, context.python), *held, *_numpy_limit(solver, sets)]
     if {"orbax", _ORBAX} <= context.installed.keys() and _ORBAX in solver.with_needs(found.packages):
         # An old flax brings `orbax`, which writes its own files over those of orbax-checkpoint.
         arguments = list(dict.fromkeys([*arguments, f"{_ORBAX}=={solver.now[_ORBAX]}"]))
@@ -79,9 +71,8 @@ def _keeping_frameworks(found: Finding, asked: Mapping[str, SpecifierSet], conte
     return matched.pip_install(arguments)
 
 
-def _moves_as_arguments(
-    solver: Solver, asked: Mapping[str, SpecifierSet], python: Version | None
-) -> Iterator[str]:
+def _as_arguments(solver: Solver, asked: Mapping[str, SpecifierSet], python: Version | None) -> Iterator[str]:
+    """Writes the solver's moves as arguments of `pip install`."""
     for name, version in solver.moves.items():
         allowed = list(asked[name].filter(companions.available(name, python))) if asked.get(name) else []
         # For NumPy and its like the asked bound is enough, if its newest release breaks no other bound.
@@ -95,12 +86,8 @@ def _moves_as_arguments(
 def _numpy_limit(solver: Solver, arguments: Sequence[str]) -> Iterator[str]:
     """Keeps a new package from bringing NumPy 2 to a framework that was built for NumPy 1."""
     frameworks = (name for name in solver.now if framework_of(name))
-    limits = {
-        x.wanted
-        for name in frameworks
-        for x in companions.bounds(name, solver.now[name])
-        if x.kind == "numpy-abi"
-    }
+    bounds = (rule for name in frameworks for rule in companions.bounds(name, solver.now[name]))
+    limits = {rule.wanted for rule in bounds if rule.kind == "numpy-abi"}
     if "numpy" not in solver.moves:
         yield from limits - set(arguments)
 

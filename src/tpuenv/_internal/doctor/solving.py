@@ -85,9 +85,8 @@ class Solver:
         """Names the packages with which this release would break a bound, either theirs or its own."""
         found = {rule.other for rule in companions.bounds(name, version) if rule.broken(self.now)}
         for other, own in self.now.items():
-            found.update(
-                other for x in companions.bounds(other, own) if x.other == name and not x.accepts(version)
-            )
+            if any(rule.broken({name: version}) for rule in companions.bounds(other, own)):
+                found.add(other)
         return found
 
     def choices(self, name: str) -> list[Version]:
@@ -100,11 +99,8 @@ class Solver:
             conflicts = self.conflicts(name, version)
             if version in self._wanted.get(name, SpecifierSet()) and not conflicts & self._settled:
                 disturbed = sum(not self.is_far_in_time(other) for other in conflicts)
-                ranks[version] = (
-                    self.is_far_in_time(name, version),
-                    disturbed,
-                    abs(self.days_off(name, version)),
-                )
+                distance = abs(self.days_off(name, version))
+                ranks[version] = self.is_far_in_time(name, version), disturbed, distance
         return sorted(ranks, key=ranks.__getitem__)
 
     def _can_move(self, name: str) -> bool:
@@ -157,12 +153,8 @@ class Solver:
         for name in filter(self._is_unlisted, suspects):
             self._move(name)
         for name in involved:
-            if (
-                name in companions.ON_JAX
-                and self._jaxs_time
-                and self._can_move(name)
-                and self.is_far_in_time(name)
-            ):
+            follows_jax = name in companions.ON_JAX and self._jaxs_time
+            if follows_jax and self._can_move(name) and self.is_far_in_time(name):
                 self._move(name)
         self.repair(involved)
         # Whole platforms hold NumPy back for years, so its age alone proves nothing.
