@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 from fixtures.world import locked, tpuenv
 
+from ci import services
 from tpuenv._internal.build.stage import build
 from tpuenv._internal.engines import choice
 from tpuenv._internal.engines.base import Container
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.utils import process
 
 pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("small")]
 
@@ -42,6 +44,19 @@ def test_a_broken_image_fails(engine):
     found = tpuenv("certify", "broken", "--engine", engine, "--json", status=1).json
     assert found["level"] == "failed"
     assert [check["name"] for check in found["checks"] if check["status"] == "failed"] == ["trust-store"]
+
+
+def test_an_image_streams_into_docker_with_no_copy_on_disk(monkeypatch, shell):
+    commands, run = [], process.run
+    monkeypatch.setattr(
+        process, "run", lambda command, **more: commands.append(command) or run(command, **more)
+    )
+    with services.docker_engine() as empty:
+        monkeypatch.setenv("DOCKER_HOST", empty)
+        tag = tpuenv("build", "small", "--load", "--json").json["tag"]
+        assert shell("docker", "images", "--quiet", tag)
+    verbs = {command[1] for command in commands if command[0] == "docker"}
+    assert "tag" in verbs and "load" not in verbs
 
 
 def test_it_is_an_ordinary_image(shell, tmp_path):

@@ -36,9 +36,9 @@ def test_every_worker_runs_one_digest_in_its_own_folders(published, cloud, progr
     flags = ["--slice=me@my-tpu", "--zone=r-a", "--folder=code", "-v", "~/data:/data", "--privileged"]
     ran = tpuenv("run", published, *flags, "--tunnel-through-iap", "--json", "--", *awkward)
     for home in cloud.homes:
-        words = (home / "words").read_text().split("\0")[:-1]
-        assert words[-4:] == [ran.json["image"], *awkward] and (home / ".cache/huggingface").is_dir()
-        assert set(words) >= {
+        arguments = (home / "words").read_text().split("\0")[:-1]
+        assert arguments[-4:] == [ran.json["image"], *awkward] and (home / ".cache/huggingface").is_dir()
+        assert set(arguments) >= {
             *("--device=/dev/vfio", "--privileged", f"--user={os.getuid()}:{os.getgid()}"),
             f"--mount=type=bind,source={home}/code,target=/work",
             f"--mount=type=bind,source={home}/data,target=/data",
