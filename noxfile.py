@@ -89,7 +89,7 @@ def uv(session: nox.Session, end: str) -> None:
     allowed = next(need for need in needs if need.startswith("uv>="))
     wanted = allowed.replace(">=", "==") if end == "lowest" else allowed
     session.install("--upgrade", wanted)
-    suites = [f"tests/lock/test_{name}.py" for name in ("wording", "steering", "origins")]
+    suites = [f"tests/lock/test_{name}.py" for name in ("resolver_errors", "steering", "origins")]
     suites.append("tests/adopt/test_new.py")
     session.run("pytest", "-q", "-n", "auto", *suites, env=INDEX_ONLY)
 

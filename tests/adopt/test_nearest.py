@@ -30,12 +30,12 @@ IDLE = st.lists(
 
 
 @given(st.one_of(st.none(), PLACING), IDLE, st.booleans())
-def test_unchecked_only_a_line_that_names_no_place_is_left_out(placing, idle, copy):
+def test_unchecked_only_a_line_that_names_no_place_is_left_out(placing, ignored, copy):
     with tempfile.TemporaryDirectory() as name:
-        Path(name, "r.txt").write_text("\n".join(["outer", placing or "", *idle]))
+        Path(name, "r.txt").write_text("\n".join(["outer", placing or "", *ignored]))
         options = {"requirements": "r.txt", "nearest": True, "no_lock": True, "copy": copy, "project": name}
         if placing is None:
-            assert [one.text for one in api.new("t", "jax-only", **options).changed] == idle
+            assert [one.text for one in api.new("t", "jax-only", **options).changed] == ignored
             return
         with pytest.raises(api.Refused) as caught:
             api.new("t", "jax-only", **options)

@@ -156,7 +156,7 @@ def test_a_missing_credential(private, monkeypatch):
     assert (pin().index, pin().login) == (private.index, "ada:${INNER_TOKEN}")
 
 
-def test_leaving_an_index_takes_a_word_from_the_user(private):
+def test_leaving_an_index_needs_the_users_consent(private):
     locked("inner", more=private.key)
     write_target("t", "inner")
     assert "-P inner" in refused()
@@ -205,7 +205,7 @@ def test_a_mirror_adds_nothing_to_a_lock(private, mirror):
     assert "127.0.0.1" not in MANIFEST.read_text()
 
 
-def test_a_makers_index_adds_to_the_main_one_and_may_fail(private, monkeypatch):
+def test_a_vendors_index_adds_to_the_main_one_and_may_fail(private, monkeypatch):
     monkeypatch.setattr(extra_indexes, "_VENDORS", re.compile(private.url))
     packages.publish(private.root, own_wheel("six", "2.0+cpu"))
     private.faults["/simple/pip/"] = [403] * 9

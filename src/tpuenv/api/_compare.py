@@ -57,15 +57,8 @@ def bisect(options: BisectOptions, call: Call) -> BisectResult:
     test = list(options.command)
     store = call.store()
     with store.cache.in_use():
-        good_lock, bad_lock = pinning.both_sides(
-            call.project,
-            [str(options.good), str(options.bad)],
-            store,
-            target=options.target,
-            requirements=list(options.requirements),
-            python=options.python,
-        )
-        bisection = Bisection(Mixer(good_lock, bad_lock, store), store, test, options.timeout)
+        good_lock, bad_lock = pinning.both_sides(call.project, options, store)
+        bisection = Bisection(Mixer(good_lock, bad_lock, store), test, options.timeout)
         if options.restart:
             bisection.forget()
         verdict = bisection.run()

@@ -16,9 +16,9 @@ from tpuenv._internal.lock import requirements_from
 from tpuenv._internal.logs import pasted
 from tpuenv._internal.model.project import OS_PINS, Project
 from tpuenv._internal.model.target import NAME, Target, TargetFile
-from tpuenv._internal.new import sources, stage, target_file
+from tpuenv._internal.new import refusals, stage, target_file
 from tpuenv._internal.new.adoption import Adoption
-from tpuenv._internal.new.errors import Refused
+from tpuenv._internal.new.refusals import Refused
 from tpuenv._internal.new.target_file import TargetDocument
 from tpuenv._internal.options.targets import NewOptions
 from tpuenv._internal.requirements import listing, reading
@@ -169,7 +169,7 @@ def _read(
         declared = reading.read(paths, extras, None, folder)
         parts = pasted.of_stream(io.StringIO(text), str(freeze))
         listing.add(listing.of_parts(parts, str(freeze)), freeze, declared)
-    return declared, dict(sources.of_machine(str(freeze), text)) if declared.is_listing else {}
+    return declared, dict(refusals.of_machine(str(freeze), text)) if declared.is_listing else {}
 
 
 @contextmanager

@@ -38,7 +38,7 @@ class Mixer:
         for lock in (good, bad):
             no_tpu = variants.choose(lock, store, no_tpu).no_tpu
         self.good, self.bad = (plan.variant(lock, no_tpu)[0] for lock in (good, bad))
-        self._store = store
+        self.store = store
         self._needs: dict[str, list[Requirement]] = {}
         for lock in (self.good, self.bad):
             from_source.ensure(lock.wheels, lock, store)
@@ -116,6 +116,6 @@ class Mixer:
 
     def _requirements(self, wheel: Wheel) -> list[Requirement]:
         if wheel.sha256 not in self._needs:
-            with zipfile.ZipFile(self._store.cache.path("files", wheel.sha256)) as archive:
+            with zipfile.ZipFile(self.store.cache.path("files", wheel.sha256)) as archive:
                 self._needs[wheel.sha256] = requirements_of(archive, self.bad)
         return self._needs[wheel.sha256]

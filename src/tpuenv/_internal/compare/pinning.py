@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
@@ -20,6 +20,7 @@ from tpuenv._internal.model.manifest import CODE_LAYER, Manifest, Runtime, Wheel
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import WORKERS, Store
+from tpuenv._internal.options.diagnostics import BisectOptions
 from tpuenv._internal.requirements import listing
 from tpuenv._internal.resolver import resolvers
 from tpuenv._internal.resolver.sources import Sources
@@ -31,28 +32,19 @@ DEFAULT_PYTHON = "3.12"
 _DEFAULT_ACCELERATOR = "v4-8"
 
 
-def both_sides(
-    project: Project,
-    named: Sequence[str],
-    store: Store,
-    *,
-    target: str | None,
-    requirements: Sequence[str],
-    python: str | None,
-) -> list[Pinned]:
-    """Gives a lock for each side, all on one Python. `target` and `requirements` are for dates."""
-    both = []
+def both_sides(project: Project, options: BisectOptions, store: Store) -> list[Pinned]:
+    """Gives a lock for each side, all on one Python."""
+    named, both = [str(options.good), str(options.bad)], []
     for text in named:
         if day := _date(text):
-            dated = _dated_target(project, target, requirements, python)
+            dated = _dated_target(project, options)
             both.append(sides.of_lock(_on_date(project, dated, day, store)))
         else:
             both.append(sides.load(text, project))
         if both[-1].inexact and not both[-1].drifts:
             ui.warn(f"left out, since {text} gives no version of them: {listing.some(both[-1].inexact)}")
     own_pythons = [".".join(x.versions["python"].split(".")[:2]) for x in both if "python" in x.versions]
-    if not python:
-        python = own_pythons[0] if own_pythons else DEFAULT_PYTHON
+    python = options.python or (own_pythons[0] if own_pythons else DEFAULT_PYTHON)
     if set(own_pythons) != {python}:
         ui.say(f"Both sides are tried on Python {python}; --python chooses another.")
     accelerator = next((side.lock.accelerator for side in both if side.lock), _DEFAULT_ACCELERATOR)
@@ -124,11 +116,10 @@ def _date(text: str) -> datetime.date | None:
         raise InputError(f"{text!r} is not a date like 2024-03-19.", "Check the month and the day.") from None
 
 
-def _dated_target(
-    project: Project, name: str | None, requirements: Sequence[str], python: str | None
-) -> Target:
+def _dated_target(project: Project, options: BisectOptions) -> Target:
     """Gives what to resolve on a date. With nothing named, that is the project's only target."""
-    if not (name or requirements):
+    name = options.target
+    if not (name or options.requirements):
         own = project.own_names()
         if len(own) != 1:
             hint = "Add --target NAME, or --with REQUIREMENT."
@@ -136,9 +127,9 @@ def _dated_target(
         name = own[0]
     parent = project.target(name) if name else None
     settings = targets.TargetFile(
-        python=python or (parent.python if parent else DEFAULT_PYTHON),
+        python=options.python or (parent.python if parent else DEFAULT_PYTHON),
         accelerator="" if parent else _DEFAULT_ACCELERATOR,
-        requirements=tuple(requirements),
+        requirements=tuple(options.requirements),
     )
     return targets.merge(project.folder / "images/dated.toml", settings, parent)
 

@@ -15,7 +15,6 @@ from tpuenv._internal.install import stage as install
 from tpuenv._internal.model import machine
 from tpuenv._internal.model.certificate import Certificate
 from tpuenv._internal.model.manifest import Manifest
-from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.prefix import record, suite
 from tpuenv._internal.utils import files, process, ui
 from tpuenv.errors import FaultError, InputError, NotStartedError
@@ -37,7 +36,6 @@ class Bisection:
     def __init__(
         self,
         mixer: Mixer,
-        store: Store,
         command: Sequence[str] = (),
         timeout: int | None = None,
         certify: Callable[[Manifest], Certificate] | None = None,
@@ -47,18 +45,18 @@ class Bisection:
         A trial is a prefix on this machine, unless `certify` is given to try it as an image.
         """
         self._certify = certify
-        self._mixer, self._store, self._command, self._timeout = mixer, store, command, timeout
+        self._mixer, self._store, self._command, self._timeout = mixer, mixer.store, command, timeout
         question = [
             mixer.good.digest,
             mixer.bad.digest,
             [[(x.name, x.version, x.text) for x in side] for side in (mixer.good_patches, mixer.bad_patches)],
             command,
             timeout,
-            os.path.abspath(store.project_folder),
+            os.path.abspath(self._store.project_folder),
         ]
         self._key = files.digest(files.canonical(question))
-        self._journal = store.cache.path("trials", self._key)
-        self._failures = store.cache.read_record("trials", self._key, dict[str, str]) or {}
+        self._journal = self._store.cache.path("trials", self._key)
+        self._failures = self._store.cache.read_record("trials", self._key, dict[str, str]) or {}
         """How each trial failed, by the changes that it applied. A pass has an empty text."""
         if self._failures:
             ui.say(f"Resuming after {ui.count(len(self._failures), 'trial')}")

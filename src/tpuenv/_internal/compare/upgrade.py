@@ -71,7 +71,7 @@ def upgrade(project: Project, target: Target, store: Store, options: Options) ->
         ui.say("The new set fails. Looking for the pin at fault.")
         try:
             mixer = Mixer(Pinned(working), Pinned(lock.manifest), store, found.predicate.no_tpu)
-            verdict = Bisection(mixer, store, certify=certify).run()
+            verdict = Bisection(mixer, certify=certify).run()
         except (FaultError, InputError) as error:
             message = f"The new set fails ({broken}), and no pin is to blame. {error.message}"
             raise FaultError(message, _UNCHANGED) from None

@@ -7,13 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 from tpuenv._internal.cache import directory
-from tpuenv._internal.context import outputs
+from tpuenv._internal.context import project_files
 from tpuenv._internal.context.ignores import Ignores
-from tpuenv._internal.context.project_files import MAX_BYTES, MAX_DEPTH, as_text
+from tpuenv._internal.context.project_files import MAX_BYTES, MAX_DEPTH
 from tpuenv._internal.model.manifest import OwnPackage
 from tpuenv._internal.model.target import Target
-from tpuenv._internal.sdist import history
-from tpuenv._internal.sdist.from_project import LINK, Copy
+from tpuenv._internal.sdist.from_project import LINK, Copy, read_history
 from tpuenv._internal.utils import files
 from tpuenv.errors import InputError
 
@@ -45,7 +44,7 @@ class Survey:
         given = self.given | {path: state for path, state in self.large.items() if path in large}
         if len(given) > MAX_FILES or sum(os.lstat(self.root / path).st_size for path in given) > MAX_BYTES:
             raise _too_much()
-        return Copy(self.root, given, history.read(self.root / package.folder, self.root, given))
+        return Copy(self.root, given, read_history(self.root / package.folder, self.root, given))
 
     def _walk(self, folder: Path, named: Path, above_why: str = "") -> None:
         """With `above_why`, the folder is ignored, and is entered only for a package that lies in it."""
@@ -77,12 +76,12 @@ class Survey:
         if path.suffix == ".egg-info":
             return True
         if not (os.access(full, os.R_OK) and os.path.isdir(full)):
-            return os.access(full, os.R_OK) and outputs.is_own_file(full, root)
+            return os.access(full, os.R_OK) and project_files.is_output_file(full, root)
         if any(os.path.exists(full / mark) for mark in ("pyvenv.cfg", "conda-meta", directory.TAG)):
             return True
         is_build = path.name == "build" and path.parent in self._packages
         is_leftover = is_build and (any(full.glob("bdist.*")) or any(full.glob("lib*/")))
-        return is_leftover or outputs.is_own_folder(full, self.target, root)
+        return is_leftover or project_files.is_output_folder(full, self.target, root)
 
     def _why_hidden(self, path: Path, is_folder: bool, named: Path) -> str:
         full = self.root / path
@@ -90,7 +89,7 @@ class Survey:
             return f"is in {ignore_file}"
         if not Path(os.path.realpath(full)).is_relative_to(self.root):
             return "lies behind a link that leaves the project"
-        if as_text(path.name) != path.name:
+        if project_files.as_text(path.name) != path.name:
             return "has a name that is not UTF-8"
         return "" if os.access(full, os.R_OK) or full.is_symlink() else "can't be read"
 

@@ -2,15 +2,17 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
-from tpuenv._internal.context import outputs
+from tpuenv._internal.cache import directory
 from tpuenv._internal.model.manifest import TESTS, File
 from tpuenv._internal.model.target import Target
-from tpuenv._internal.utils import files, ui
+from tpuenv._internal.model.written import STATUS_PAGE
+from tpuenv._internal.utils import files, places, ui
 from tpuenv.errors import InputError
 
 MAX_FILES = 20_000
@@ -19,7 +21,14 @@ MAX_ENTRIES = 200_000
 """How many files and folders are looked at, with those that are left out."""
 MAX_DEPTH = 100
 MAX_SHOWN = 8
+_HEAD = 4096
 _HIDDEN, _OUR_OWN = "hidden", "tpuenv's own"
+# What tpuenv wrote into the project stays out, since pinning it would make the lock stale at each use.
+_OUTPUT_MARKS = re.compile(
+    rb'"predicateType": ?"urn:tpuenv:certificate"|^created-by = "tpuenv"|"name": ?"tpuenv:\w+",\s*"value"|'
+    + STATUS_PAGE,
+    re.MULTILINE,
+)
 
 
 class LeftOut(msgspec.Struct, frozen=True):
@@ -113,8 +122,8 @@ class _Walk:
         if ignore_file := self.ignores.why(path, is_folder, named):
             return f"in {ignore_file}"
         if not is_folder:
-            return _OUR_OWN if outputs.is_own_file(self.root / path, self.root) else ""
-        if outputs.is_own_folder(self.root / path, self.target, self.root):
+            return _OUR_OWN if is_output_file(self.root / path, self.root) else ""
+        if is_output_folder(self.root / path, self.target, self.root):
             return _OUR_OWN
         return "a virtual environment" if (self.root / path / "pyvenv.cfg").is_file() else ""
 
@@ -207,3 +216,31 @@ def report_left_out(target: Target, root: Path) -> list[LeftOut]:
         tell = ui.say if why in (_HIDDEN, _OUR_OWN) else ui.warn
         tell(f"{target.name} leaves out {some(paths)} ({why})")
     return left_out
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as stream:
+        return stream.read(_HEAD)
+
+
+def is_output_folder(folder: Path, target: Target, root: Path) -> bool:
+    """Recognises the locks, the cache, the certificates, an OCI layout, a prefix, a bundle and the badges."""
+    locks = root / "lockfiles"
+    if folder in (locks, locks / target.name, places.cache().resolve(), places.home().resolve()):
+        return True
+    if _head(folder / directory.TAG) == directory.TAG_TEXT:
+        return True
+    if (folder / "oci-layout").is_file() or (folder / "share/tpuenv/manifest.json").is_file():
+        return True
+    if (folder / "bundle.json").is_file() and (folder / "part-0.tpuenv").is_file():
+        return True
+    return folder.name == "badges" and STATUS_PAGE in _head(folder.with_name("index.html"))
+
+
+def is_output_file(path: Path, root: Path) -> bool:
+    """Recognises a target, a certificate, a `pylock.toml`, an SBOM and the status page."""
+    if path.parent == root / "images" and path.suffix.lower() == ".toml":
+        return True
+    return path.suffix in (".json", ".toml", ".html") and bool(_OUTPUT_MARKS.search(_head(path)))

@@ -10,8 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tpuenv._internal.context import outputs
-from tpuenv._internal.context.project_files import as_text
+from tpuenv._internal.context.project_files import as_text, is_output_folder
 from tpuenv._internal.model.manifest import TESTS, Manifest
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.utils import files
@@ -51,7 +50,7 @@ def _test_files(folder: Path, target: Target, root: Path) -> Iterator[Path]:
     for top, folders, names in os.walk(folder, followlinks=True):
         real = Path(os.path.realpath(top))
         is_tools = real.name in _NOT_THE_USERS or "pyvenv.cfg" in names or "conda-meta" in folders
-        if real in seen or is_tools or outputs.is_own_folder(real, target, root):
+        if real in seen or is_tools or is_output_folder(real, target, root):
             folders.clear()
             continue
         seen.add(real)

@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._internal.archive import nested
 from tpuenv._internal.cache.directory import Cache
-from tpuenv._internal.context import key_files, key_text
+from tpuenv._internal.context import key_files
 from tpuenv._internal.context.key_files import Verdict
 from tpuenv._internal.model.manifest import File, Manifest, Pin, Wheel
 from tpuenv._internal.model.target import Target
@@ -42,7 +42,7 @@ Secret = tuple[str, str, str]
 
 def _in_variables(env: Mapping[str, str]) -> Iterator[Secret]:
     for name, value in env.items():
-        kind, _ = key_text.search(io.BytesIO(value.encode()))
+        kind, _ = key_files.search(io.BytesIO(value.encode()))
         if kind or credentials.in_variable(name, value) or logins.holds_secret(value):
             yield name, f"the variable {name} holds a credential", _FOR_VARIABLE
 
@@ -79,7 +79,7 @@ def _is_users(wheel: Wheel) -> bool:
 @cache
 def _rules_hash() -> str:
     """Hashes the code that searches files, which a cached verdict must not outlive."""
-    modules = (nested, credentials, key_files, key_text)
+    modules = (nested, credentials, key_files)
     return files.digest(b"".join(Path(str(module.__file__)).read_bytes() for module in modules))
 
 

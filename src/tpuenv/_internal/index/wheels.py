@@ -25,10 +25,10 @@ from tpuenv._internal.index.libtpu_files import is_placeholder
 from tpuenv._internal.index.origins import Origins
 from tpuenv._internal.model import markers
 from tpuenv._internal.model.manifest import Manifest, Pin, Wheel, site_packages
-from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.network.downloads import WORKERS, Store
 from tpuenv._internal.network.index import wheel_metadata
 from tpuenv._internal.network.settings import PYPI_FILES
-from tpuenv._internal.utils import logins, variables
+from tpuenv._internal.utils import logins, parallel, variables
 from tpuenv.errors import DeniedError, ResolutionError
 
 GLIBC_MINOR = 36
@@ -110,6 +110,10 @@ class Catalogue:
                 found.setdefault(version, []).append(file)
             self._wheels[package] = found
         return self._wheels[package]
+
+    def prefetch(self, packages: Iterable[str]) -> None:
+        """Asks the index about these packages in parallel, so that later questions need no request."""
+        parallel.each(self.wheels, packages, WORKERS)
 
     def offered(self, package: str) -> dict[Version, list[DistributionPackage]]:
         """Gives every file that was uploaded by the date, whichever platform it is for."""

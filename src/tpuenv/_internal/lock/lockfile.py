@@ -35,7 +35,8 @@ class Lock:
 
 def read(project: Project, target: Target) -> Lock | None:
     found = project.find_lock(target)
-    body = requirements_txt.strip_header(freshness.requirements_text(project, target))
+    lines = freshness.requirements_text(project, target).splitlines(keepends=True)
+    body = "".join(line for line in lines if not line.startswith("#"))
     return Lock(found, body) if found else None
 
 

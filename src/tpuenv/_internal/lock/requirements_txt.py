@@ -34,10 +34,6 @@ def body(
     return "\n".join(lines) + "\n"
 
 
-def strip_header(text: str) -> str:
-    return "".join(line for line in text.splitlines(keepends=True) if not line.startswith("#"))
-
-
 def digest(text: str) -> str:
     """Hashes what pip reads. Comments, spacing and line ends don't count."""
     words = [word for line in text.splitlines() for word in line.partition("#")[0].split() if word != "\\"]

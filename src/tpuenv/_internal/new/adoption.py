@@ -22,8 +22,9 @@ from tpuenv._internal.model.manifest import Wheel, filename
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target, TargetFile, parse_requirement
 from tpuenv._internal.network.downloads import WORKERS, Store
-from tpuenv._internal.new import availability, errors, sources
-from tpuenv._internal.new.errors import Refused
+from tpuenv._internal.new import availability, refusals
+from tpuenv._internal.new.availability import loosened
+from tpuenv._internal.new.refusals import Refused
 from tpuenv._internal.requirements.declared import APT, UNNAMED, Dependencies, Line, Refusal, public
 from tpuenv._internal.resolver import newest, resolver_errors
 from tpuenv._internal.resolver.sources import Sources
@@ -83,10 +84,10 @@ class Adoption:
         if content.requirements_from:
             return msgspec.structs.replace(content, instead=dict(self._instead))
         moving = availability.released(wanted, self.parent, self.project.lock(self.parent))
-        loosened = [str(one) for one in (*moving, *self._released) if one.name not in out]
+        unbounded = [str(one) for one in (*moving, *self._released) if one.name not in out]
         # The index must not supply a package with the name of one of the project's own.
         without = (*content.without, *(package.name for package in declared.packages))
-        requirements = (*loosened, *content.requirements)
+        requirements = (*unbounded, *content.requirements)
         content = msgspec.structs.replace(content, requirements=requirements, without=without)
         return requirements_from.expanded(content, declared, self.parent)
 
@@ -97,7 +98,7 @@ class Adoption:
             made = requirements_from.with_dependencies(self.path, content, self.declared, self.parent)
         else:
             made = target.merge(self.path, content, self.parent)
-        errors.refuse_secrets(made)
+        refusals.refuse_secrets(made)
         return made
 
     def resolve(self, store: Store) -> Lock:
@@ -119,10 +120,10 @@ class Adoption:
 
     def _guard_sources(self, found: Lock) -> bool:
         """Fails if a change has moved a package to the index. Says whether it has kept any more out."""
-        sources.refuse_strangers(self.sourceless, found.manifest)
+        refusals.refuse_strangers(self.sourceless, found.manifest)
         changed = {one.text: one for one in self.changed}
         private = {name: changed[text] for text, name in self._private.items() if text in changed}
-        sources.refuse_strangers(private, found.manifest, only_main=True)
+        refusals.refuse_strangers(private, found.manifest, only_main=True)
         # Otherwise a later `lock` would take them from the index, once a new dependency asks for them.
         names = {name for name, one in self.sourceless.items() if one.text in changed}
         more = sorted(names - found.manifest.versions.keys() - set(self.settings.without))
@@ -146,7 +147,7 @@ class Adoption:
         """Applies `--from-index` and `--without` to the lines with an address, so that it isn't fetched."""
         sourced: list[tuple[str, Line | Refusal, set[str]]] = []
         for refusal in self.declared.refusals:
-            sourced.append((sources.package_of(refusal.text), refusal, set()))
+            sourced.append((refusals.package_of(refusal.text), refusal, set()))
         for one in self.declared.lines:
             if one.requirement.url:
                 sourced.append((availability.likely_name(one), one, one.requirement.extras))
@@ -178,7 +179,7 @@ class Adoption:
         may_loosen = self.may_loosen or not resolver_errors.is_about_python(error.message)
         blamed = self._blamed(error) if self.nearest and may_loosen else []
         if not blamed:
-            raise errors.unresolved(error, self._named_in(error), self.nearest) from None
+            raise refusals.unresolved(error, self._named_in(error), self.nearest) from None
         self._settle(blamed)
 
     def settle_unchecked(self) -> None:
@@ -186,8 +187,8 @@ class Adoption:
         reason = "Its package's name is known only once it is built: write NAME @ ADDRESS, or drop --no-lock."
         self._take_users_choices()
         unnamed = [line for line in self.declared.lines if line.requirement.name == UNNAMED]
-        refusals = [*self.declared.refusals, *(Refusal(x.origin, x.text, reason) for x in unnamed)]
-        self._settle(refusals, can_check=False)
+        refused = [*self.declared.refusals, *(Refusal(x.origin, x.text, reason) for x in unnamed)]
+        self._settle(refused, can_check=False)
         if names := sorted(self.sourceless):
             self.declared.notes.append(f"These are kept out, since no index gave them: {', '.join(names)}.")
             self._keep_out(names)
@@ -206,31 +207,31 @@ class Adoption:
         listed = [line for line in lines if not line.requirement.url]
         with_xla = any(requirement.name == "torch-xla" for requirement in self.draft().requirements)
         answers = parallel.each(lambda line: availability.refusal(line, catalogue, with_xla), listed, WORKERS)
-        refusals = [answer for answer in answers if answer]
+        refused = [answer for answer in answers if answer]
         for line in listed:
             name = line.requirement.name
             if name not in STACK and catalogue.origins.listings(name)[0][0]:
                 self._private[public(line.text)] = name
         if not self.settings.as_of:
-            self._move_date(catalogue, [parse_requirement(x.instead) for x in refusals if x.instead])
+            self._move_date(catalogue, [parse_requirement(x.instead) for x in refused if x.instead])
         builder = Start(self.project, self.draft(), store, Options(upgrade=True)).sources
         available = [line for line, answer in zip(listed, answers, strict=True) if not answer]
-        refusals += self._unbuildable(available, builder)
-        return refusals + self._unfetchable([x for x in lines if x.requirement.url], builder, catalogue)
+        refused += self._unbuildable(available, builder)
+        return refused + self._unfetchable([x for x in lines if x.requirement.url], builder, catalogue)
 
     def _unfetchable(self, lines: Sequence[Line], builder: Sources, latest: Catalogue) -> list[Refusal]:
-        """Fetches the lines that have an address, and names those that had no name."""
-        refusals, unsafe = [], []
+        """Fetches the lines with an address, and refuses those that fail. A bare address gets its name."""
+        refused, unsafe = [], []
         for line in lines:
             address = line.requirement.url or ""
             try:
                 self._built.append(builder.direct(address))
             except (FaultError, InputError, OutsideError) as error:
-                refusals.append(availability.unfetched(line, error, latest))
+                refused.append(availability.unfetched(line, error, latest))
                 # Only the address of a public wheel says which release of the index is the same thing.
-                is_public_wheel = filename(address).endswith(".whl") and sources.is_public(address)
-                if not (refusals[-1].instead and is_public_wheel):
-                    unsafe.append(refusals[-1])
+                is_public_wheel = filename(address).endswith(".whl") and refusals.is_public(address)
+                if not (refused[-1].instead and is_public_wheel):
+                    unsafe.append(refused[-1])
                 continue
             if line.requirement.name == UNNAMED:
                 line.requirement.name = self._built[-1].name
@@ -238,7 +239,7 @@ class Adoption:
         # Left out, such a name could still come in from the index, as another package's dependency.
         if unsafe and self.nearest:
             raise Refused(unsafe, "Fix each address or login, or name it with --from-index or --without.")
-        return refusals
+        return refused
 
     def _move_date(self, catalogue: Catalogue, suggested: Sequence[Requirement]) -> None:
         made, before = self.draft(), self.project.lock(self.parent).as_of
@@ -261,20 +262,20 @@ class Adoption:
                 try:
                     self._built.append(builder.pin(name, versions[-1]))
                 except FaultError as error:
-                    yield availability.unbuilt(line, error)
+                    yield Refusal(line.origin, line.text, availability.reason_of(error))
 
-    def _settle(self, refusals: Sequence[Refusal], can_check: bool = True) -> None:
+    def _settle(self, refused: Sequence[Refusal], can_check: bool = True) -> None:
         """Takes what each refusal suggests in place of its line, or fails if the user didn't allow that."""
-        if refusals and not self.nearest:
-            raise Refused(refusals, "Change those lines, or add --nearest to take what is suggested.")
-        self.sourceless = self.sourceless | sources.left_out(refusals, can_check)
-        self._replace(refusals)
-        if not (self.declared.lines or all(one.instead for one in refusals)):
-            raise Refused(refusals, "Change those lines: without them, nothing that was asked for is left.")
+        if refused and not self.nearest:
+            raise Refused(refused, "Change those lines, or add --nearest to take what is suggested.")
+        self.sourceless = self.sourceless | refusals.left_out(refused, can_check)
+        self._replace(refused)
+        if not (self.declared.lines or all(one.instead for one in refused)):
+            raise Refused(refused, "Change those lines: without them, nothing that was asked for is left.")
 
-    def _replace(self, refusals: Sequence[Refusal]) -> None:
-        self.changed += refusals
-        self._instead |= {one.text: one.instead for one in refusals}
+    def _replace(self, refused: Sequence[Refusal]) -> None:
+        self.changed += refused
+        self._instead |= {one.text: one.instead for one in refused}
         self.declared.replace_lines(self._instead)
 
     def _leave_out(self, error: Contradiction) -> bool:
@@ -298,7 +299,7 @@ class Adoption:
         blamed = [r for r in inherited if r.specifier and r.name in packages and not made.follows]
         # The TPU stack moves only when nothing else can.
         outside_stack = [r for r in blamed if r.name not in STACK]
-        self._released += [Requirement(availability.loosened(one)) for one in outside_stack or blamed]
+        self._released += [Requirement(loosened(one)) for one in outside_stack or blamed]
         return bool(blamed)
 
     def _named_in(self, error: ResolutionError) -> list[Line]:
@@ -310,9 +311,7 @@ class Adoption:
 
         def unbounded(lines: list[Line]) -> list[Refusal]:
             bounded = [line for line in lines if line.requirement.specifier]
-            return [
-                Refusal(x.origin, x.text, error.reason, availability.loosened(x.requirement)) for x in bounded
-            ]
+            return [Refusal(x.origin, x.text, error.reason, loosened(x.requirement)) for x in bounded]
 
         lines = [line for line in self._named_in(error) if not line.requirement.url]
         others = [line for line in lines if line.requirement.name not in STACK]

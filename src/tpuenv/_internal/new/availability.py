@@ -73,17 +73,13 @@ def _nearest(wanted: Requirement, usable: Sequence[Version]) -> str:
     return f"{loosened(wanted)}=={chosen.public}"
 
 
-def _reason(error: TpuenvError) -> str:
+def reason_of(error: TpuenvError) -> str:
     return "\n    ".join([*error.message.splitlines(), *error.hint.splitlines()])
-
-
-def unbuilt(line: Line, error: TpuenvError) -> Refusal:
-    return Refusal(line.origin, line.text, _reason(error))
 
 
 def unfetched(line: Line, error: TpuenvError, catalogue: Catalogue) -> Refusal:
     """Refuses an address that failed, and suggests the index's release of what seems the same package."""
-    wanted, reason = Requirement(loosened(line.requirement)), _reason(error)
+    wanted, reason = Requirement(loosened(line.requirement)), reason_of(error)
     address = line.requirement.url or ""
     has_login = variables.VARIABLE.search(address) or logins.split(address)[1] or "ssh://" in address
     # Such an address may hold a private package, and the index a stranger's package of the same name.

@@ -12,13 +12,13 @@ from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.lock import lockfile
 from tpuenv._internal.lock.lockfile import Lock
 from tpuenv._internal.model.target import Target
-from tpuenv._internal.network.downloads import WORKERS, Store
+from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.new.adoption import Adoption
-from tpuenv._internal.new.errors import Unresolved
+from tpuenv._internal.new.refusals import Unresolved
 from tpuenv._internal.new.target_file import TargetDocument
 from tpuenv._internal.requirements.declared import PYTHONS
 from tpuenv._internal.resolver import conda, newest
-from tpuenv._internal.utils import parallel, ui
+from tpuenv._internal.utils import ui
 from tpuenv.errors import FaultError, InputError
 
 MAX_PYTHONS = 3
@@ -121,7 +121,8 @@ def _lacks(target: Target, catalogue: Catalogue, kept: Mapping[str, Version]) ->
     """Counts what has no release for this Python, what lacks its current one, and the parent's lost pins."""
     lines = catalogue.platform.applying([*target.requirements, *target.constraints])
     listed = [one for one in lines if not one.url and one.name not in LIBTPUS]
-    usable = parallel.each(lambda x: list(x.specifier.filter(catalogue.usable(x.name))), listed, WORKERS)
+    catalogue.prefetch(one.name for one in listed)
+    impossible = [one for one in listed if not list(one.specifier.filter(catalogue.usable(one.name)))]
     behind = 0
     for name, bounds in newest.unsettled(target, catalogue, kept).items():
         offered = [version for version, files in catalogue.offered(name).items() if not files[0].is_yanked]
@@ -129,4 +130,4 @@ def _lacks(target: Target, catalogue: Catalogue, kept: Mapping[str, Version]) ->
         behind += latest is not None and latest not in catalogue.usable(name)
     pinned = [name for name in STACK if name in kept and name not in LIBTPUS]
     lost = [name for name in pinned if kept[name] not in catalogue.wheels(name)]
-    return usable.count([]), behind, len(lost)
+    return len(impossible), behind, len(lost)

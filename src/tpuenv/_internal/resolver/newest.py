@@ -12,11 +12,9 @@ from packaging.version import Version
 from tpuenv._internal.compat.releases import LIBTPUS, STACK
 from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.model.target import Target
-from tpuenv._internal.network.downloads import WORKERS
 from tpuenv._internal.resolver.resolver_errors import Unsolvable, is_about_python
 from tpuenv._internal.resolver.resolvers import Resolution
 from tpuenv._internal.resolver.steering import Contradiction, Steering
-from tpuenv._internal.utils import parallel
 from tpuenv.errors import ResolutionError
 
 
@@ -57,9 +55,10 @@ def unsettled(target: Target, catalogue: Catalogue, kept: Mapping[str, Version])
 
 def current_releases(target: Target, catalogue: Catalogue, kept: Mapping[str, Version]) -> dict[str, Version]:
     bounds = unsettled(target, catalogue, kept)
+    catalogue.prefetch(bounds)
     found = {}
-    for name, wheels in zip(bounds, parallel.each(catalogue.wheels, bounds, WORKERS), strict=True):
-        offered = [version for version, files in wheels.items() if not files[0].is_yanked]
+    for name in bounds:
+        offered = [version for version, files in catalogue.wheels(name).items() if not files[0].is_yanked]
         if versions := list(bounds[name].filter(offered, prereleases=target.pre or None)):
             found[name] = max(versions)
     return found
@@ -86,8 +85,8 @@ def needed_day(
         wanted[name] = Requirement(f"{name}{bounds}")
     for name, version in current_releases(target, catalogue, kept).items():
         wanted[name] = Requirement(f"{name}=={version}")
-    days = parallel.each(lambda one: _first_day(one, catalogue), wanted.values(), WORKERS)
-    dated = zip(days, map(str, wanted.values()), strict=True)
+    catalogue.prefetch(wanted)
+    dated = [(_first_day(one, catalogue), str(one)) for one in wanted.values()]
     return max(((day, line) for day, line in dated if day and day > earliest), default=(earliest, ""))
 
 

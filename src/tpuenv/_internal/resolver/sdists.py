@@ -12,13 +12,11 @@ from packaging.version import Version
 
 from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.model.target import Target
-from tpuenv._internal.network.downloads import WORKERS
 from tpuenv._internal.resolver import resolvers
 from tpuenv._internal.resolver.resolver_errors import Unsolvable
 from tpuenv._internal.resolver.resolvers import Resolution
 from tpuenv._internal.resolver.sources import Sources
 from tpuenv._internal.resolver.stubs import Stub
-from tpuenv._internal.utils import parallel
 from tpuenv.errors import ResolutionError
 
 MAX_BUILDS = 8
@@ -87,7 +85,9 @@ def _lacking_wheels(wanted: Sequence[Requirement], catalogue: Catalogue) -> set[
 def _unusable(found: Resolution, catalogue: Catalogue, by_address: Collection[str]) -> Iterator[str]:
     """Gives constraints against what uv takes and pip wouldn't. uv ignores an upper bound on Python."""
     names = [name for name in found.versions if name not in by_address]
-    for name, wheels in zip(names, parallel.each(catalogue.wheels, names, WORKERS), strict=True):
-        if found.versions[name] not in wheels and found.versions[name] not in catalogue.sdists(name):
-            for version in catalogue.offered(name).keys() - wheels.keys() - catalogue.sdists(name).keys():
-                yield f"{name}!={version}"
+    catalogue.prefetch(names)
+    for name in names:
+        chosen = found.versions[name]
+        if chosen not in catalogue.wheels(name) and chosen not in catalogue.sdists(name):
+            unusable = catalogue.offered(name).keys() - catalogue.usable(name)
+            yield from (f"{name}!={version}" for version in unusable)

@@ -1,11 +1,12 @@
-"""Leaving a line out, or taking another for it, must not change where a package comes from.
+"""Why `new` refuses a project, in errors that each fit on one screen.
 
-A line that says where packages are is the only thing that keeps the index's package of the same name, which
-may be a stranger's, from being taken as another package's dependency.
+Above all, leaving a line out must not change where a package comes from. A line that names a source is all
+that keeps the index's package of that name, which may be a stranger's, from coming in as a dependency.
 """
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
@@ -13,9 +14,14 @@ from packaging.utils import canonicalize_name
 from tpuenv._internal.compat.releases import STACK
 from tpuenv._internal.index import extra_indexes, origins
 from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.settings import PYPI_FILES
-from tpuenv._internal.new.errors import Refused
-from tpuenv._internal.requirements.declared import Refusal
+from tpuenv._internal.requirements import listing
+from tpuenv._internal.requirements.declared import Line, Refusal, public
+from tpuenv._internal.resolver import resolver_errors
+from tpuenv._internal.resolver.steering import FORCE_HINT
+from tpuenv._internal.utils import logins, ui, variables
+from tpuenv.errors import FaultError, InputError, ResolutionError
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,120}"
 # These list what is known to name no source, so that a line which we don't understand counts as naming one.
@@ -34,6 +40,26 @@ _FROZEN = re.compile(
     rf"^\W*(?:({_NAME}) @ \w[\w+]*:|-e \S+#egg=({_NAME})|Editable .{{0,80}}\(({_NAME})==).*", re.MULTILINE
 )
 _BUILT_BY_CONDA = re.compile(r"file://\S*(/work(/|$)|conda-bld|feedstock_root)")
+MAX_SHOWN = 4
+_MAX_LINES = 8
+
+
+class Refused(FaultError):
+    """Some lines of a project can't work as they are."""
+
+    def __init__(self, refusals: Sequence[Refusal], hint: str) -> None:
+        shown = [one.briefly() for one in refusals[:MAX_SHOWN]]
+        if rest := refusals[MAX_SHOWN:]:
+            others = listing.some(one.text[:40] for one in rest)
+            shown.append(f"Nor can these, whose reasons --json gives: {others}")
+        super().__init__("These can't work as they are:" + ui.indented(shown), hint)
+        self.refusals = refusals
+
+
+class Unresolved(ResolutionError):
+    """The project's lines contradict each other, or the parent's."""
+
+    is_about_python = False
 
 
 def is_public(address: str) -> bool:
@@ -84,3 +110,32 @@ def refuse_strangers(lost: Mapping[str, Refusal], lock: Manifest, *, only_main: 
             [replace(lost[name], reason=f"{lost[name].reason}\n    {then.format(name)}") for name in names],
             "Fix those lines, or name each package with --from-index or --without.",
         )
+
+
+def refuse_secrets(made: Target) -> None:
+    """Refuses an address with a token written out in it, or with a variable that has no value."""
+    inherited = made.parent.addresses if made.parent else []
+    for address in (address for address in made.addresses if address not in inherited):
+        url = logins.split(address)[0]
+        if logins.holds_secret(address):
+            raise InputError(
+                f"An address on {urlsplit(url).hostname} holds a credential, which would reach the target.",
+                "Write a variable like ${TOKEN} in its place, and export that.",
+            )
+        # An unset variable fails here. Later it would look like a dead address, and suggest the index's.
+        variables.filled(url)
+
+
+def unresolved(error: ResolutionError, lines: Sequence[Line], nearest: bool) -> Unresolved:
+    """Adds the user's own lines to the error, and suits its hint to `new`, which has no --force."""
+    explanation = error.message.splitlines()
+    is_long = len(explanation) > _MAX_LINES and error.reason
+    message = f"{explanation[0]}\n{error.reason}" if is_long else "\n".join(explanation[: 2 * _MAX_LINES])
+    if named := [f"{line.origin}: {public(line.text)[:100]}" for line in lines[:_MAX_LINES]]:
+        message += f"\nThe lines that take part:{ui.indented(named)}"
+    hint = error.hint.removesuffix(f" {FORCE_HINT}")
+    if not nearest and any(line.requirement.specifier for line in lines):
+        hint += " --nearest loosens such lines by itself."
+    found = Unresolved(message, hint, packages=error.packages, reason=error.reason)
+    found.is_about_python = resolver_errors.is_about_python(error.message)
+    return found
