@@ -1,6 +1,7 @@
 """`--nearest` never changes where a package comes from. The index's `inner` is a stranger's."""
 
 import io
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from fixtures import packages
 from fixtures.server import serve
 from fixtures.world import locked, read_lock, tpuenv
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tpuenv import api
@@ -24,12 +25,13 @@ PLACING = st.one_of(
     st.builds("pip install {} six {} {}".format, st.sampled_from(["", "--user", "a=1"]), OPTIONS, PLACES),
     st.sampled_from(["git+https://x.test/inner", "hg+https://x.test/inner", "-r https://x.test/r.txt"]),
 )
-IDLE = st.lists(
+IGNORED = st.lists(
     st.sampled_from(["a=1", "b>=>2", "--no-deps", "pip install --user c", "d==${UNSET}"]), unique=True
 )
 
 
-@given(st.one_of(st.none(), PLACING), IDLE, st.booleans())
+@example("-f ${UNSET}", [], False)
+@given(st.one_of(st.none(), PLACING), IGNORED, st.booleans())
 def test_unchecked_only_a_line_that_names_no_place_is_left_out(placing, ignored, copy):
     with tempfile.TemporaryDirectory() as name:
         Path(name, "r.txt").write_text("\n".join(["outer", placing or "", *ignored]))
@@ -37,9 +39,16 @@ def test_unchecked_only_a_line_that_names_no_place_is_left_out(placing, ignored,
         if placing is None:
             assert [one.text for one in api.new("t", "jax-only", **options).changed] == ignored
             return
-        with pytest.raises(api.Refused) as caught:
-            api.new("t", "jax-only", **options)
-        assert [one.origin[-7:] for one in caught.value.refusals] == ["r.txt:2"]
+        if re.fullmatch(
+            r"(pip install +six )?(-f|--find-links|-i|--extra-index-url)[ =]\$\{UNSET\}", placing
+        ):
+            # A variable may stand for an index's address, so only its missing value is at fault.
+            with pytest.raises(api.InputError, match="UNSET, which is not set"):
+                api.new("t", "jax-only", **options)
+        else:
+            with pytest.raises(api.Refused) as caught:
+                api.new("t", "jax-only", **options)
+            assert [one.origin[-7:] for one in caught.value.refusals] == ["r.txt:2"]
         assert not Path(name, "images").exists()
 
 
