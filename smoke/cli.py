@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from .harness import runner, schedule
+from .harness import runner
 from .judging import causes
 from .model import spec, topology
 from .model.machine import Machine, declared_slice
@@ -63,7 +63,7 @@ def _jobs(options: argparse.Namespace, image: spec.Spec) -> int:
     if options.jobs is not None and options.jobs < 1:
         raise spec.UsageError("--jobs must be at least 1.")
     # The hosts of a slice wait for each other, so all must run the same check at the same time.
-    return 1 if image.peers else options.jobs or schedule.checks_at_once()
+    return 1 if image.peers else options.jobs or runner.checks_at_once()
 
 
 def _accelerator(options: argparse.Namespace, image: spec.Spec, machine: Machine) -> spec.Accelerator:

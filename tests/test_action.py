@@ -34,7 +34,7 @@ def test_a_stale_lock_fails_the_job_and_the_other_targets_are_still_certified():
     assert (run(TARGETS="B")[0], run(TARGETS="c")[0]) == (0, 2)
 
 
-def test_a_failed_checks_words_stay_text(engine):
+def test_a_failed_checks_message_stays_text(engine):
     locked("six")
     engine.checks, engine.status = [check("failed", message="</pre><img src=x>")], 1
     status, summary = run()

@@ -16,7 +16,7 @@ from fixtures.certificates import Scripted
 from fixtures.pinned import SITE
 from fixtures.world import read_lock, tpuenv, write_target
 
-from tpuenv._internal.engines import choice, rootfs
+from tpuenv._internal.engines import choice, sandbox
 from tpuenv._internal.model.manifest import PREFIX, TESTS
 from tpuenv._internal.prefix import suite
 from tpuenv._internal.utils import files, places
@@ -87,7 +87,7 @@ class Walk:
     def in_image(self, image, container):
         """Stands for the sandbox, and sees the files that it would."""
         with image.cache.scratch() as root:
-            rootfs.assemble(image, root)
+            sandbox.assemble(image, root)
             self.project.assert_is_in(root / PREFIX[1:])
         return Scripted().run(image, container)
 

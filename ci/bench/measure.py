@@ -18,7 +18,7 @@ from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.layers import plan
 from tpuenv._internal.lock import lockfile
 from tpuenv._internal.lock.lockfile import Lock
-from tpuenv._internal.model.manifest import Manifest, Pin
+from tpuenv._internal.model.manifest import Pin
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci import reference
@@ -69,14 +69,11 @@ def committed_lock() -> Lock:
     return lock
 
 
-def without_libtpu(lock: Lock) -> Manifest:
-    return plan.without_runtimes(lock.manifest)
-
-
 def pins(*locks: Lock) -> list[Pin]:
     """Lists each file that the locks' images without libtpu need, once."""
     found: list[Pin] = []
-    for manifest in map(without_libtpu, locks):
+    for lock in locks:
+        manifest = plan.without_runtimes(lock.manifest)
         found += [*manifest.debs, *manifest.conda, *manifest.wheels]
     return list({pin.sha256: pin for pin in found}.values())
 

@@ -16,6 +16,7 @@ from ci.bench import measure
 from ci.bench.measure import timed
 from tpuenv._internal.build.stage import build
 from tpuenv._internal.engines.driver import Docker
+from tpuenv._internal.layers.plan import without_runtimes
 from tpuenv._internal.lock.lockfile import Lock
 from tpuenv._internal.model.manifest import PREFIX, Manifest, Pin
 from tpuenv._internal.network.downloads import Store
@@ -93,7 +94,7 @@ def builder(tool: str, name: str, *locks: Lock) -> Iterator[Callable[[Lock], flo
 
         def push(lock: Lock) -> float:
             context = work / "context"
-            _write_context(tool, context, measure.without_libtpu(lock), base_name, files_url)
+            _write_context(tool, context, without_runtimes(lock.manifest), base_name, files_url)
             os.sync()
             return timed([docker, "build", "--network=host", "-t", name, context], [docker, "push", name])
 

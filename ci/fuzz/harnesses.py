@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ci.fuzz import packing
+from ci.fuzz import seeds
 from smoke.binary import demangle, elf, numpy_abi
 from smoke.binary.loader import read_cache
 from tpuenv._internal.archive import entries
@@ -18,7 +18,7 @@ from tpuenv._internal.model.manifest import PREFIX, Wheel, site_packages
 from tpuenv._internal.oci.layer import LayerWriter
 from tpuenv._internal.requirements import listing, reading
 from tpuenv._internal.status import site
-from tpuenv._internal.status.rows import Row
+from tpuenv._internal.status.site import Row
 from tpuenv._internal.utils import files, ui
 from tpuenv._internal.wheel.unpack import wheel_entries
 from tpuenv.errors import TpuenvError
@@ -54,7 +54,7 @@ def read_elf(data: bytes, scratch: Path) -> None:
 
 
 def read_wheel(data: bytes, scratch: Path) -> None:
-    packed = packing.zipped(packing.members(data)) if data.startswith(packing.MARK) else data
+    packed = seeds.zipped(seeds.members(data)) if data.startswith(seeds.MARK) else data
     path = _saved(scratch / "x-1-py3-none-any.whl", packed)
     pin = Wheel(name="x", version="1", url=path.name, sha256="", size=0, destination=site_packages("3.12"))
     writer = LayerWriter(io.BytesIO())
@@ -65,7 +65,7 @@ def read_wheel(data: bytes, scratch: Path) -> None:
 
 
 def read_deb(data: bytes, scratch: Path) -> None:
-    packed = packing.deb(packing.members(data)) if data.startswith(packing.MARK) else data
+    packed = seeds.deb(seeds.members(data)) if data.startswith(seeds.MARK) else data
     path = _saved(scratch / "x.deb", packed)
     _write_layer(unpack.payload(path))
     scripts.skipped_scripts([path])

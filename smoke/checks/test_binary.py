@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..binary import faults, installed
+from ..binary.faults import Resolver
 from ..binary.loader import Loader
 from ..binary.survey import Survey
-from ..binary.symbols import Resolver
 from ..harness.check import Check, Trial, planned_by
 from ..model.report import Evidence
 from ..model.spec import Spec

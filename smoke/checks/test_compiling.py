@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..harness import compiled
 from ..harness.check import Check, Trial, planned_by
-from ..judging import runtime_causes
+from ..judging import causes
 from ..model.spec import Spec
 from ..tasks import problem
 
@@ -31,7 +31,7 @@ def steps(spec: Spec) -> Iterator[Check]:
 def test_own_libtpu_describes_the_accelerator(trial: Trial) -> None:
     (framework,) = trial.check.subjects
     found = compiled.described(trial, "compiling.describe", framework=framework)
-    user, libtpu = runtime_causes.client(trial.spec, framework), runtime_causes.release(trial.spec, framework)
+    user, libtpu = causes.client(trial.spec, framework), causes.release(trial.spec, framework)
     devices = f"{found['count']} {found['kinds'][0]} device(s)"
     trial.passed(f"{user} loads {libtpu}, which describes {found['topology']} as {devices}.")
 

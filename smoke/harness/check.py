@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from ..judging import causes, judge, runtime_causes
+from ..judging import causes, judge
 from ..model.machine import Machine
 from ..model.report import Evidence, Level, Mode, NotPassed, Result
 from ..model.spec import Spec
@@ -106,7 +106,7 @@ class Trial:
             self.result.evidence["forked"] = True
         failure = outcome.failure()
         if failure and self.check.compiler:
-            failure = runtime_causes.explain(failure, outcome.notes, self.spec, self.check.compiler)
+            failure = causes.explain(failure, outcome.notes, self.spec, self.check.compiler)
         if failure and self.spec.peers and outcome.notes.get("joined") is False:
             raise causes.not_joined(failure, self.spec.peers, deadlines["join"])
         if self.on_tpu and outcome.notes.get("platform") != "tpu":

@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..judging import judge, runtime_causes
+from ..judging import causes, judge
 from ..model import topology
 from ..model.report import Evidence, NotPassed
 from ..model.spec import Accelerator
@@ -41,9 +41,9 @@ def described(trial: Trial, probe: str, /, **arguments: Any) -> Evidence:
     """Run the probe, and require that the framework's own libtpu described the right devices."""
     spec, framework = trial.spec, _framework(trial)
     found = trial.probe(probe, target=topology.target(spec.accelerator), **arguments)
-    if cause := runtime_causes.wrong_file(found["libtpu"]["path"], spec, framework):
+    if cause := causes.wrong_file(found["libtpu"]["path"], spec, framework):
         raise NotPassed(cause)
-    release = runtime_causes.release(spec, framework)
+    release = causes.release(spec, framework)
     trial.result.evidence["libtpu"] = {**found["libtpu"], "version": release.partition(" ")[2]}
     judge_devices(found, devices(trial), f"{release} describes {spec.accelerator.name}")
     return found
@@ -56,7 +56,7 @@ def step(trial: Trial, probe: str, /, **arguments: Any) -> None:
     judge_collectives(found)
     needed = judge_memory(found, accelerator)
     trial.passed(
-        f"{runtime_causes.release(trial.spec, _framework(trial))} compiled the step for {found['count']} "
+        f"{causes.release(trial.spec, _framework(trial))} compiled the step for {found['count']} "
         f"{found['kinds'][0]} device(s), with {', '.join(found['collectives']) or 'no collective'}; "
         f"it takes {needed / 2**20:.2f} MiB of each one's {accelerator.hbm_gib_per_device} GiB.",
         memory={**found["memory"], "total": needed, "limit": accelerator.hbm_gib_per_device * GIB},

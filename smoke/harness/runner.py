@@ -1,13 +1,15 @@
-"""Collects the checks with pytest, runs them, and turns what happens into a report."""
+"""Collects the checks with pytest, runs them side by side, and turns what happens into a report."""
 
 from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -16,10 +18,9 @@ from types import ModuleType
 
 import pytest
 
-from ..model.machine import Machine
+from ..model.machine import Machine, attribute
 from ..model.report import Mode, NotPassed, Report, Result
 from ..model.spec import WORKLOADS, Spec, UsageError
-from . import schedule
 from .check import Busy, Check, Trial
 from .forkserver import ForkServers
 from .process import RunState
@@ -30,6 +31,8 @@ CHECKS = Path(__file__).parents[1] / "checks"
 
 #: Each check with its test function, listed after the checks that it needs.
 Plan = dict[Check, Callable[[Trial], None]]
+#: The memory that is set aside for each check.
+CHECK_BYTES = 3 * 2**30
 
 
 def run(spec: Spec, mode: Mode, machine: Machine, only: Sequence[str], jobs: int) -> Report:
@@ -124,7 +127,7 @@ class _Runner:
             self.results[check.name] = Result(check.name, level="hardware" if on_tpu else check.level)
             self.tests[replace(check, shares="the TPU") if on_tpu else check] = test
         self.report.checks = list(self.results.values())
-        finished = schedule.run(list(self.tests), jobs, self.state, self._run_check)
+        finished = side_by_side(list(self.tests), jobs, self.state, self._run_check)
         with closing(self.servers), closing(finished):
             for number, check in enumerate(finished, 1):
                 result = self.results[check.name]
@@ -160,3 +163,64 @@ class _Runner:
         for need in trial.check.needs:
             if need in self.results and self.results[need].status != "passed":
                 raise NotPassed(f"Needs {need}, which did not pass.", "skipped")
+
+
+def side_by_side(
+    checks: Sequence[Check], jobs: int, state: RunState, work: Callable[[Check], None]
+) -> Generator[Check, None, None]:
+    """Starts each check once its needs are met and a core is free, and gives each as it ends.
+
+    `checks` lists every check after those that it needs.
+    """
+    unfinished, chains = list(checks), _chains(checks)
+    running: dict[Future[None], Check] = {}
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            while unfinished:
+                # The start of the longest chain goes first, or its end would run with the other cores idle.
+                for check in sorted(unfinished, key=lambda check: -chains[check.name]):
+                    if len(running) < jobs and _may_start(check, unfinished, list(running.values())):
+                        running[pool.submit(work, check)] = check
+                state.running_checks = len(running)
+                for ended in wait(running, return_when=FIRST_COMPLETED).done:
+                    ended.result()
+                    unfinished.remove(running[ended])
+                    yield running.pop(ended)
+        finally:
+            # After an interruption, the pool would otherwise wait for every probe's deadline.
+            state.is_stopping = True
+
+
+def _chains(checks: Sequence[Check]) -> dict[str, int]:
+    """Counts the checks in the longest chain that starts at each."""
+    lengths: dict[str, int] = {}
+    for check in reversed(checks):
+        followers = (lengths[other.name] for other in checks if check.name in other.needs)
+        lengths[check.name] = 1 + max(followers, default=0)
+    return lengths
+
+
+def _may_start(check: Check, unfinished: list[Check], running: list[Check]) -> bool:
+    if check in running or any(other.name in check.needs for other in unfinished):
+        return False
+    if running and (check.alone or running[0].alone):
+        return False
+    ahead = unfinished[: unfinished.index(check)]
+    return not (check.shares and any(other.shares == check.shares for other in ahead))
+
+
+def checks_at_once(root: Path = Path("/")) -> int:
+    """Counts the checks that the cores and the memory of this machine, or container, allow at once."""
+    groups = root / "sys/fs/cgroup"
+    available = re.search(r"MemAvailable: +(\d+) kB", attribute(root, "proc/meminfo"))
+    limits = [len(os.sched_getaffinity(0)), int(available[1]) * 1024 // CHECK_BYTES if available else 1]
+    # The first of each pair of files is cgroup v2's, and the second is v1's. No limit is `max` or -1.
+    memory = attribute(groups, "memory.max") or attribute(groups, "memory/memory.limit_in_bytes")
+    cpu = attribute(groups, "cpu.max") or " ".join(
+        attribute(groups, f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period")
+    )
+    if memory.isdecimal():
+        limits.append(int(memory) // CHECK_BYTES)
+    if quota := re.fullmatch(r"(\d+) (\d+)", cpu):
+        limits.append(int(quota[1]) // int(quota[2]))
+    return max(1, min(limits))

@@ -1,12 +1,16 @@
-"""Explains why a probe did not get the TPU. Good runs log the same lines, so ask only on failure."""
+"""Explains why a probe did not get the TPU, or which framework and libtpu failed to load or compile.
+
+Good runs log the same lines, so ask only on failure.
+"""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 
-from ..model.report import NotPassed
-from ..model.spec import Peers
+from ..model.report import Evidence, NotPassed
+from ..model.spec import Peers, Spec
 
 _IN_USE = re.compile(r"(?:TPU is|libtpu\.so) already in used? by (?:process with pid (\d+)|another process)")
 _NODE_BUSY = re.compile(r"open\((/dev/(?:accel|vfio/)\d+)\): Device or resource busy")
@@ -18,6 +22,10 @@ NO_NODES = (
     "No TPU device node is visible: a container needs --privileged or --device, "
     "and a VM the runtime version for its chip."
 )
+_MISMATCH = re.compile(
+    r"plugin PJRT API version \(?(?P<plugin>\d+\.\d+)\)?.*?framework PJRT API version \(?(?P<own>\d+\.\d+)"
+)
+_UNKNOWN_TOPOLOGY = re.compile(r"INVALID_ARGUMENT|NOT_FOUND|UNIMPLEMENTED|Unsupported|Invalid|does not match")
 
 
 def busy(text: str, own_pid: int, holders: Sequence[int]) -> str | None:
@@ -77,3 +85,49 @@ def misconfigured(text: str, env: Mapping[str, str]) -> str | None:
             "or a process that it cannot see holds the TPU."
         )
     return None
+
+
+def client(spec: Spec, framework: str) -> str:
+    """Names the distribution that talks to libtpu, with its version."""
+    name = "jaxlib" if framework == "jax" else framework
+    return f"{name} {spec.packages.get(name.replace('_', '-'), '')}".strip()
+
+
+def release(spec: Spec, framework: str) -> str:
+    return spec.releases.get(framework, "libtpu")
+
+
+def wrong_file(path: str | None, spec: Spec, framework: str) -> str | None:
+    """Gives a message if the framework would not load the libtpu that the spec names."""
+    own = spec.runtimes[framework] or ""
+    if path and os.path.realpath(path) == os.path.realpath(own):
+        return None
+    found = f"would load {path}" if path else "finds no libtpu"
+    hint = " Unset TPU_LIBRARY_PATH." if path and path == os.environ.get("TPU_LIBRARY_PATH") else ""
+    return f"{client(spec, framework)} {found}; its own is {release(spec, framework)} at {own}.{hint}"
+
+
+def explain(failure: NotPassed, notes: Evidence, spec: Spec, framework: str) -> NotPassed:
+    """Adds the libtpu that was loaded to a failure's message and evidence."""
+    if "libtpu" not in notes:
+        return failure
+    message = wrong_file(notes["libtpu"]["path"], spec, framework)
+    evidence = {**failure.evidence, "libtpu": notes["libtpu"]}
+    return NotPassed(message or _cause(failure, notes, spec, framework), failure.status, **evidence)
+
+
+def _cause(failure: NotPassed, notes: Evidence, spec: Spec, framework: str) -> str:
+    user, libtpu, error = client(spec, framework), release(spec, framework), notes.get("error", "")
+    # Older releases of torch_xla abort instead of raising.
+    if versions := _MISMATCH.search(error or failure.evidence.get("output", "")):
+        return (
+            f"{user} refuses {libtpu} at load: PJRT API mismatch "
+            f"(the library has {versions['plugin']}, {user} has {versions['own']})."
+        )
+    if notes["doing"].startswith("describing") and _UNKNOWN_TOPOLOGY.search(error):
+        reason = " ".join(error.partition(": ")[2].split())[:300]
+        return (
+            f"{libtpu}, which {user} loads, does not know the accelerator {spec.accelerator.name}: {reason}"
+        )
+    text = str(failure)
+    return f"{user} with {libtpu}: {text[0].lower()}{text[1:]}"

@@ -7,9 +7,8 @@ import pytest
 from fixtures.certificates import Scripted, certified, check
 from fixtures.world import locked, tpuenv
 
-from tpuenv._internal.doctor import symptoms
 from tpuenv._internal.doctor.diagnosis import diagnose, of_certificate
-from tpuenv._internal.doctor.report import Hit, Report
+from tpuenv._internal.doctor.report import Hit, Report, patterns, symptoms
 from tpuenv._internal.model.project import Project
 
 
@@ -174,7 +173,7 @@ def test_it_says_when_it_doesnt_know(text):
     assert found.kind == "unknown" and "I don't know" in found.cause and "pip freeze" in found.fix
 
 
-@pytest.mark.parametrize("name", [name for name, symptom in symptoms.table().items() if symptom.causes])
+@pytest.mark.parametrize("name", [name for name, symptom in symptoms().items() if symptom.causes])
 def test_each_cause_is_well_formed_and_its_command_parses(name):
     derived = {
         "skew",
@@ -186,19 +185,14 @@ def test_each_cause_is_well_formed_and_its_command_parses(name):
         "right-runtime",
         "out-of-place",
     }
-    for cause in symptoms.table()[name].causes:
-        assert {fact for fact in cause.given if not fact.startswith("has:")} <= {*symptoms.table(), *derived}
-    groups = {
-        group: "x'; y"
-        for pattern in symptoms.patterns(name)
-        for group in pattern.groupindex
-        if group != "pid"
-    }
+    for cause in symptoms()[name].causes:
+        assert {fact for fact in cause.given if not fact.startswith("has:")} <= {*symptoms(), *derived}
+    groups = {group: "x'; y" for pattern in patterns(name) for group in pattern.groupindex if group != "pid"}
     report = Report(hits={name: Hit("line", groups, ("flax",))}, machine={"accelerator": "v6e-8"})
     if name == "wrong-runtime":
         report.machine["runtime"] = "x"
     found = diagnose(report)
-    assert {cause.kind for cause in symptoms.table()[name].causes} & {one.kind for one in found}
+    assert {cause.kind for cause in symptoms()[name].causes} & {one.kind for one in found}
     for one in found:
         assert not re.search(r"\{\w+\}", one.cause + one.fix + one.check)
         subprocess.run(["sh", "-n", "-c", one.fix], check=True)

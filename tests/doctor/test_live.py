@@ -7,7 +7,7 @@ from fixtures import packages
 from fixtures.machines import record
 from fixtures.world import tpuenv
 
-from tpuenv._internal.doctor import interpreter, live
+from tpuenv._internal.doctor import live
 from tpuenv._internal.doctor.diagnosis import diagnose
 from tpuenv._internal.doctor.report import Report
 
@@ -30,7 +30,7 @@ class Machine:
             (self.site / path).write_text(text)
 
     def findings(self, seconds=60, **environ):
-        return diagnose(live.examine(interpreter.describe(str(self.folder)), seconds, self.root, environ))
+        return diagnose(live.examine(live.describe(str(self.folder)), seconds, self.root, environ))
 
 
 @pytest.fixture

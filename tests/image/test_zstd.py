@@ -11,7 +11,7 @@ from fixtures.world import SITE, locked, read_lock, tpuenv, write_target
 from msgspec.structs import replace
 
 from tpuenv._internal.build.stage import build
-from tpuenv._internal.engines import driver, rootfs
+from tpuenv._internal.engines import driver, sandbox
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.utils import files
 from tpuenv.errors import OutsideError
@@ -62,7 +62,7 @@ def test_a_file_that_spans_frames_is_unpacked_and_the_sbom_reads_past_it(tmp_pat
     Path(filename).write_bytes(data)
     image = build(locked(f"big @ ./{filename}", more=ZSTD), Store())
     (root := tmp_path / "root").mkdir()
-    rootfs.assemble(image, root)
+    sandbox.assemble(image, root)
     assert (root / SITE / "big/a.txt").read_text() == text
     tpuenv("export", "t", "--format=cyclonedx", "--output=sbom.json")
     assert "pkg:pypi/inner@3" in Path("sbom.json").read_text()

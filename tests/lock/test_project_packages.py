@@ -14,7 +14,7 @@ from fixtures.world import SITE, image_files, read_lock, tpuenv, write_target
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tpuenv._internal.context import package_source, wheel_layout
+from tpuenv._internal.context import package_source, package_wheel
 from tpuenv._internal.layers import plan
 from tpuenv._internal.lock import freshness
 from tpuenv._internal.model import manifest
@@ -105,7 +105,7 @@ def test_an_editable_package_is_found_where_its_files_lie(layout, names, are_ali
     project = {f"{folder}/{name}": content(folder, name) for folder in layout for name in names}
     members = {f"{place}/{x}": content(folder, x) for folder, place in layout.items() for x in names}
     decoys = {"tests/__init__.py": "__init__.py", **{f"build/lib/{path}": x for path, x in members.items()}}
-    found = wheel_layout.sources(members, project | decoys)
+    found = package_wheel.file_sources(members, project | decoys)
     assert found == {f"{place}/{x}": f"{folder}/{x}" for folder, place in layout.items() for x in names}
     places = editable.places(OwnPackage(name="app", version="1", code=(".",), sources=found))
     assert all(places[place.replace("/", ".")] == folder for folder, place in layout.items())

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from tpuenv._internal.conda.unpack import relocate
 from tpuenv._internal.install import stage as install
 from tpuenv._internal.layers.variants import Variant
-from tpuenv._internal.model import machine, shipped
+from tpuenv._internal.model import machine, project
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.prefix import checking, place
 from tpuenv._internal.utils import places
@@ -101,7 +101,7 @@ def test_a_changed_environment_gets_no_certificate(mirror):
     ],
 )
 def test_the_target_that_fits(platform, generation, name):
-    assert shipped.best(shipped.locks(), platform, generation).target == name
+    assert project.best_lock(project.shipped_locks(), platform, generation).target == name
 
 
 def test_the_chip_chooses_and_warns_and_so_does_a_kernel_that_holds_it(folder, monkeypatch):

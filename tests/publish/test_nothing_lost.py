@@ -8,7 +8,7 @@ from fixtures.images import publish, pushing, tiny
 from fixtures.world import tpuenv
 
 from tpuenv._internal.oci import layout
-from tpuenv._internal.publish import own_tags, stage
+from tpuenv._internal.publish import stage
 from tpuenv._internal.utils import files, parallel, ui
 from tpuenv.errors import InputError, OutsideError
 
@@ -43,8 +43,8 @@ def test_a_certified_image_keeps_any_tag(registry, place, has_referrers):
     before = dict(registry.manifests)
     for tag in ("other", "stable", stage.dated_tag(other)):
         with pytest.raises(InputError, match="certified image"):
-            own_tags.push(tiny(SECOND), pushing(place), tag)
-    own_tags.push(other, pushing(place), "stable")
+            stage.push_uncertified(tiny(SECOND), pushing(place), tag)
+    stage.push_uncertified(other, pushing(place), "stable")
     assert registry.manifests == before
 
 
@@ -52,27 +52,27 @@ def test_a_dated_tag_stays_when_its_certificate_is_gone(registry, place):
     publish(other := tiny(name="other"), place)
     del registry.manifests[other.digest.replace(":", "-")]
     with pytest.raises(InputError, match="certified image"):
-        own_tags.push(tiny(SECOND), pushing(place), stage.dated_tag(other))
+        stage.push_uncertified(tiny(SECOND), pushing(place), stage.dated_tag(other))
 
 
 def test_a_tag_that_is_published_during_the_upload_stays(registry, place):
     publish(other := tiny(name="other"), place)
     registry.fault = lambda method, _: method == "POST" and registry.manifests.update(dev=other.manifest)
     with pytest.raises(InputError, match="certified image"):
-        own_tags.push(tiny(SECOND), pushing(place), "dev")
+        stage.push_uncertified(tiny(SECOND), pushing(place), "dev")
     assert registry.manifests["dev"] == other.manifest
 
 
 def test_ones_own_tag_moves_on_unless_it_is_a_certified_images_last(registry, place):
     first, second, third = tiny(), tiny(SECOND), tiny({"/a": "third"})
-    own_tags.push(third, pushing(place), "dev")
-    own_tags.push(first, pushing(place), "dev")
+    stage.push_uncertified(third, pushing(place), "dev")
+    stage.push_uncertified(first, pushing(place), "dev")
     publish(first, place)
-    own_tags.push(second, pushing(place), "dev")
+    stage.push_uncertified(second, pushing(place), "dev")
     publish(second, place)
     del registry.manifests[stage.dated_tag(second)]
     with pytest.raises(InputError, match="certified image"):
-        own_tags.push(third, pushing(place), "dev")
+        stage.push_uncertified(third, pushing(place), "dev")
 
 
 def test_an_image_under_the_tag_of_attachments_stays(registry, place):
@@ -83,7 +83,9 @@ def test_an_image_under_the_tag_of_attachments_stays(registry, place):
     assert registry.manifests[tag] == other.manifest
 
 
-@pytest.mark.parametrize("send", [publish, lambda image, place: own_tags.push(image, pushing(place), "dev")])
+@pytest.mark.parametrize(
+    "send", [publish, lambda image, place: stage.push_uncertified(image, pushing(place), "dev")]
+)
 def test_a_damaged_layer_is_not_blamed_on_the_registry(registry, place, send):
     image = tiny()
     (blob := image.blob(image.layers[0])).write_bytes(bytes(image.size))
@@ -106,7 +108,7 @@ def test_builds_at_once_into_one_layout_are_all_listed(tmp_path):
     assert json.loads((tmp_path / "out/oci-layout").read_text()) == {"imageLayoutVersion": "1.0.0"}
 
 
-def test_a_layout_keeps_what_other_tools_wrote_and_is_mended(tmp_path):
+def test_a_layout_keeps_what_other_tools_wrote_and_is_repaired(tmp_path):
     image, folder = tiny(), tmp_path / "out"
     files.write(folder / "oci-layout", b'{"imageLayoutVersion": "1.0.0"}')
     files.write(folder / "index.json", b'{"schemaVersion": 2, "manifests": null, "annotations": {"a": "b"}}')

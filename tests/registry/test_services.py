@@ -19,7 +19,7 @@ from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.network import http
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.reference import parse
-from tpuenv._internal.publish import own_tags, sbom, stage
+from tpuenv._internal.publish import sbom, stage
 from tpuenv._internal.registry import attachments, client
 from tpuenv._internal.utils import files, parallel
 from tpuenv.errors import InputError, OutsideError
@@ -59,10 +59,10 @@ def test_an_image_is_published_verified_and_kept(server):
     assert (found.json["digest"], found.json["signature"], found.err) == (first.digest, "unchecked", "")
     (bill,) = attachments.find(pushing(place).repository, first.digest, sbom.MEDIA_TYPE)
     assert bill.content == sbom.document(first)
-    own_tags.push(second, pushing(place), "dev")
+    stage.push_uncertified(second, pushing(place), "dev")
     assert "has no certificate" in tpuenv("verify", f"{place}:dev", status=1).err
     with pytest.raises(InputError, match="certified image"):
-        own_tags.push(second, pushing(place), "t")
+        stage.push_uncertified(second, pushing(place), "t")
     publish(second, place)
     for image, tag in ((second, "t"), (first, stage.dated_tag(first))):
         assert tpuenv("verify", f"{place}:{tag}", "--json").json["digest"] == image.digest

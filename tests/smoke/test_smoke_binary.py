@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 from smoke.binary import elf, faults, installed, numpy_abi
 from smoke.binary.demangle import readable
+from smoke.binary.faults import Resolver
 from smoke.binary.loader import Loader, read_cache
 from smoke.binary.reach import certain_imports
 from smoke.binary.survey import Survey
-from smoke.binary.symbols import Resolver
 from smoke.model.report import NotPassed
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the smoke suite runs on Linux only")

@@ -178,7 +178,7 @@ def test_bare_host_names_are_named_as_the_cause(image, host):
     assert "bare host names" in image.run("--only", "spawn:*").checks["spawn:torch_xla"]["message"]
 
 
-def test_busy_words_beside_another_error_are_noise(image, host):
+def test_a_busy_message_beside_another_error_is_noise(image, host):
     host.add_v4()
     image.install_jax(f"print({BUSY})\ndef devices(): raise RuntimeError('PJRT API mismatch')")
     run = image.run("--only", "topology:*")

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from smoke.harness import process, schedule
+from smoke.harness import process, runner
 from smoke.harness.check import Check
 
 # This module imports only once its partner's import has started.
@@ -67,7 +67,7 @@ def test_every_check_runs_once_and_overlaps_only_where_it_may(checks, jobs):
         time.sleep(0.001)
         events.append(check)
 
-    assert sorted(schedule.run(checks, jobs, process.RunState(), work), key=checks.index) == checks
+    assert sorted(runner.side_by_side(checks, jobs, process.RunState(), work), key=checks.index) == checks
     times = {check: [i for i, event in enumerate(events) if event == check] for check in checks}
     assert all(sum(start <= i <= end for start, end in times.values()) <= jobs for i in range(len(events)))
     for earlier, later in combinations(checks, 2):
@@ -80,7 +80,7 @@ def test_every_check_runs_once_and_overlaps_only_where_it_may(checks, jobs):
 
 def test_the_longest_chain_starts_first():
     checks = [Check("short"), Check("long"), Check("its end", needs=("long",))]
-    assert next(schedule.run(checks, 1, process.RunState(), lambda check: None)).name == "long"
+    assert next(runner.side_by_side(checks, 1, process.RunState(), lambda check: None)).name == "long"
 
 
 def test_the_state_counts_the_checks_that_run():
@@ -91,7 +91,7 @@ def test_the_state_counts_the_checks_that_run():
         sizes.append(state.running_checks)
         together.wait()
 
-    list(schedule.run([Check("a"), Check("b"), Check("c")], 8, state, work))
+    list(runner.side_by_side([Check("a"), Check("b"), Check("c")], 8, state, work))
     assert sizes == [3, 3, 3]
 
 
@@ -120,4 +120,4 @@ def test_cores_and_memory_bound_the_checks_at_once(host, monkeypatch, gib, group
     host.write("proc/meminfo", f"MemTotal: 1 kB\nMemAvailable:   {gib * 2**20} kB\n")
     for name, value in groups.items():
         host.write(f"sys/fs/cgroup/{name}", f"{value}\n")
-    assert schedule.checks_at_once(host.root) == expected
+    assert runner.checks_at_once(host.root) == expected

@@ -11,7 +11,7 @@ from fixtures.world import locked, read_lock, tpuenv, write_target
 from tpuenv._internal.cache import inventory
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.certify.records import Records
-from tpuenv._internal.engines import rootfs
+from tpuenv._internal.engines import sandbox
 from tpuenv._internal.layers import making, plan
 from tpuenv._internal.oci.image import Image
 from tpuenv._internal.utils import files, places, ui
@@ -96,7 +96,7 @@ def test_a_damaged_unpacked_layer_never_reaches_the_sandbox(build, tmp_path, dam
         root = tmp_path / name
         root.mkdir()
         with ui.directed_to(None) as warnings:
-            rootfs.assemble(image, root)
+            sandbox.assemble(image, root)
         paths = [path for path in root.rglob("*") if not path.is_dir()]
         return {path.relative_to(root): (path.stat().st_mode, path.read_bytes()) for path in paths}, warnings
 

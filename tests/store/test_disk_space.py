@@ -15,7 +15,7 @@ from tpuenv import api
 from tpuenv._internal.archive import folder
 from tpuenv._internal.build.stage import build
 from tpuenv._internal.cache import disk_space
-from tpuenv._internal.engines import rootfs
+from tpuenv._internal.engines import sandbox
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.utils import places
 
@@ -146,9 +146,9 @@ def test_an_image_is_unpacked_only_if_it_fits(lock, leave, tmp_path):
     (tmp_path / "root").mkdir()
     leave(MB)
     with pytest.raises(api.OutsideError, match="Unpacking the image needs at least"):
-        rootfs.assemble(image, tmp_path / "root")
+        sandbox.assemble(image, tmp_path / "root")
     leave(sum(layer.unpacked_size for layer in image.layers))
-    rootfs.assemble(image, tmp_path / "root")
+    sandbox.assemble(image, tmp_path / "root")
 
 
 def test_a_plain_download_is_checked_too(lock, leave):

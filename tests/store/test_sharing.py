@@ -12,7 +12,7 @@ from fixtures.world import tpuenv
 
 from tpuenv._internal.cache import pruning
 from tpuenv._internal.cache.directory import Cache
-from tpuenv._internal.engines import rootfs
+from tpuenv._internal.engines import sandbox
 from tpuenv._internal.install.stage import lay_down
 from tpuenv._internal.layers import making, plan
 from tpuenv._internal.model.manifest import PREFIX
@@ -34,7 +34,7 @@ class Big:
         store = self.shelf.store()
         steps = [step for step in plan.steps(self.lock, store) if step.name == "big"]
         with store.cache.scratch() as root:
-            rootfs.assemble(Image(self.lock, making.layers(steps, store), store.cache), root)
+            sandbox.assemble(Image(self.lock, making.layers(steps, store), store.cache), root)
             return (root / PREFIX[1:] / SITE / "big/data.bin").read_bytes()
 
     def prefix(self):

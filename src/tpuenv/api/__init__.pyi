@@ -2,8 +2,11 @@
 
 from ._build import BuildResult as BuildResult
 from ._build import Difference as Difference
+from ._build import InspectResult as InspectResult
 from ._build import Layer as Layer
+from ._build import LayerUse as LayerUse
 from ._build import build as build
+from ._build import inspect as inspect
 from ._cache import CacheArea as CacheArea
 from ._cache import CacheResult as CacheResult
 from ._cache import cache as cache
@@ -35,9 +38,6 @@ from ._errors import TpuenvError as TpuenvError
 from ._errors import UnreachableError as UnreachableError
 from ._export import ExportResult as ExportResult
 from ._export import export as export
-from ._inspect import InspectResult as InspectResult
-from ._inspect import LayerUse as LayerUse
-from ._inspect import inspect as inspect
 from ._install import InstallResult as InstallResult
 from ._install import install as install
 from ._list import ListResult as ListResult

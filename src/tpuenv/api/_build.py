@@ -1,5 +1,6 @@
-"""`build`."""
+"""`build` and `inspect`."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,16 +14,15 @@ from tpuenv._internal.model.certificate import Certificate
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci import layout, reference
 from tpuenv._internal.oci.image import Image, Layer
-from tpuenv._internal.options.images import BuildOptions
+from tpuenv._internal.options.images import BuildOptions, TargetOptions
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 from tpuenv.errors import FaultError, InputError
 
 if TYPE_CHECKING:
     from tpuenv._internal.registry.push import Push
 
-__all__ = ["BuildResult", "Difference", "Layer", "build"]
+__all__ = ["BuildResult", "Difference", "InspectResult", "Layer", "LayerUse", "build", "inspect"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +79,9 @@ def build(options: BuildOptions, call: Call) -> BuildResult:
             layout.write(image, folder, overwrite=options.overwrite)
         pushed_as = None
         if pushing and not found:
-            _push(image, pushing, push_tag)
+            from tpuenv._internal.publish.stage import push_uncertified
+
+            push_uncertified(image, pushing, push_tag)
             pushed_as = str(pushing.repository.reference.tagged(push_tag))
         goes_elsewhere = folder or pushing or expected
         tag = None
@@ -119,19 +121,13 @@ def _mismatch(expected: Certificate, found: list[Difference]) -> FaultError:
 
 
 def _destination(text: str, target: str, store: Store) -> "tuple[Push, str]":
-    from tpuenv._internal.publish import own_tags
+    from tpuenv._internal.publish.stage import check_own_tag
     from tpuenv._internal.registry.client import Repository
     from tpuenv._internal.registry.push import Push
 
     wanted = reference.parse(text)
-    own_tags.check_name(wanted, target)
+    check_own_tag(wanted, target)
     return Push(Repository(wanted, store.http, push=True)), wanted.tag
-
-
-def _push(image: Image, pushing: "Push", tag: str) -> None:
-    from tpuenv._internal.publish import own_tags
-
-    own_tags.push(image, pushing, tag)
 
 
 def _load(image: Image, required: bool) -> str | None:
@@ -146,3 +142,53 @@ def _load(image: Image, required: bool) -> str | None:
             raise
         return None
     return image.tag
+
+
+@dataclass(frozen=True)
+class LayerUse:
+    """A layer, and the other targets whose images have the very same one."""
+
+    layer: Layer
+    shared_with: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectResult(Result):
+    """The result of `inspect`."""
+
+    name: str
+    digest: str
+    size: int
+    unpacked_size: int
+    layers: list[LayerUse]
+    """The largest comes first."""
+
+
+@takes(TargetOptions)
+def inspect(options: TargetOptions, call: Call) -> InspectResult:
+    """Builds a target's image if needed, and says where its bytes go."""
+    store = call.store(options.offline, options.find_links)
+    lock, no_tpu = call.lock(options.target, options.no_tpu, store)
+    with store.cache.in_use():
+        variant = stage.variant(lock, store, no_tpu)
+        image = stage.build(lock, store, no_tpu=variant.no_tpu)
+    keys = stage.layer_keys(lock, store, no_tpu=image.no_tpu)
+    keys_of_others = {}
+    for name in sorted(call.project.files().keys() - {lock.target}):
+        # A target with no lock has no layers to share.
+        with suppress(InputError):
+            keys_of_others[name] = stage.layer_keys(call.project.lock(call.project.target(name)), store)
+    layers = []
+    for layer in sorted(image.layers, key=lambda layer: -layer.size):
+        sharing = [
+            name for name, theirs in keys_of_others.items() if theirs.get(layer.name) == keys[layer.name]
+        ]
+        layers.append(LayerUse(layer, sharing))
+    return InspectResult(
+        name=image.name,
+        digest=image.digest,
+        size=image.size,
+        unpacked_size=sum(layer.unpacked_size for layer in image.layers),
+        layers=layers,
+        fallback=variant.fallback,
+    )

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuenv._internal.cache import limit, pruning
+from tpuenv._internal.cache import pruning
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.options.diagnostics import PruneOptions
 from tpuenv._internal.options.shared import WithCache
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 from tpuenv.errors import InputError
 
 
@@ -37,13 +36,13 @@ class CacheResult(Result):
 @takes(WithCache)
 def cache(_: WithCache, call: Call) -> CacheResult:
     """Measures the cache."""
-    return _measure(call, limit.configured(), freed=0)
+    return _measure(call, pruning.configured_limit(), freed=0)
 
 
 @takes(PruneOptions)
 def prune(options: PruneOptions, call: Call) -> CacheResult:
     """Shrinks the cache, once no other call uses it. Certificates are not in the cache, and stay."""
-    emptied, size_limit = list(options.areas), limit.configured()
+    emptied, size_limit = list(options.areas), pruning.configured_limit()
     for area in emptied:
         if area not in pruning.AREAS:
             raise InputError(f"The cache has no area {area!r}.", f"It has: {', '.join(pruning.AREAS)}.")

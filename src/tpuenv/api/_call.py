@@ -1,15 +1,18 @@
-"""What all the functions share: where they work, where their progress goes, and how they fail."""
+"""What all the functions share: their arguments, where they work and report, and how they fail."""
 
 import datetime
 import errno
+import functools
+import inspect
 import os
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TextIO, TypeVar, cast
 
-from tpuenv._internal.options.declaring import AnyPath, Paths, as_list
+from tpuenv._internal.options.declaring import AnyPath, Declaration, Options, Paths, as_list, declarations
 from tpuenv._internal.utils import places, ui, variables
 from tpuenv.errors import InputError, OutsideError, TpuenvError
 
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     from tpuenv._internal.network.downloads import Store
 
 ResultT = TypeVar("ResultT", bound="Result")
+P = ParamSpec("P")
+OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +81,7 @@ class Call:
         return text if not text or "://" in text else str(self.path(text))
 
     def store(self, offline: bool = False, find_links: Paths = ()) -> "Store":
-        from tpuenv._internal.cache import limit
+        from tpuenv._internal.cache import pruning
         from tpuenv._internal.cache.directory import Cache
         from tpuenv._internal.network.downloads import Store
         from tpuenv._internal.network.settings import Settings
@@ -86,7 +91,7 @@ class Call:
             if not folder.is_dir():
                 raise InputError(f"{folder} is not a folder.", "Check the path given for --find-links.")
         # A bad limit is refused now, and not when the work is done.
-        limit.configured()
+        pruning.configured_limit()
         cache = Cache(self.cache, is_offline=offline)
         self.caches.append(cache)
         return Store(cache, Settings(offline=offline), folders, self.folder, self.checks)
@@ -134,10 +139,10 @@ def calling(project: AnyPath | None, cache: AnyPath | None, log: TextIO | None) 
 
 def _keep_limit(cache: "Cache") -> None:
     """Shrinks the cache to its limit. A failure is only a warning, since the call's own work is done."""
-    from tpuenv._internal.cache import limit
+    from tpuenv._internal.cache import pruning
 
     try:
-        limit.keep(cache)
+        pruning.keep_to_limit(cache)
     except OSError as error:
         ui.warn(f"the cache can't be kept to its limit: {error}")
 
@@ -172,3 +177,47 @@ def day(given: datetime.date | str | None) -> datetime.date | None:
         return datetime.date.fromisoformat(given)
     except ValueError:
         raise InputError(f"{given!r} is not a date.", "Write it like 2024-03-19.") from None
+
+
+def takes(
+    options_class: Callable[P, OptionsT],
+) -> Callable[[Callable[[OptionsT, Call], ResultT]], Callable[P, ResultT]]:
+    """Gives the decorated function the arguments of `options_class`, for type checkers and for `help` too.
+
+    The function's body gets them checked and as one value. Its result gets the call's warnings.
+    """
+    declared = declarations(cast(type[Options], options_class))
+
+    def decorate(body: Callable[[OptionsT, Call], ResultT]) -> Callable[P, ResultT]:
+        @functools.wraps(body)
+        def function(*arguments: P.args, **keywords: P.kwargs) -> ResultT:
+            options = options_class(*arguments, **keywords)
+            # Some commands have no use for a project, a cache or a log, and so lack that option.
+            given = vars(options)
+            with calling(given.get("project"), given.get("cache"), given.get("log")) as call:
+                return replace(body(options, call), warnings=call.warnings)
+
+        signature = inspect.signature(body).replace(parameters=[_parameter(one) for one in declared])
+        vars(function)["__signature__"] = signature
+        function.__annotations__ = {one.name: one.type for one in declared}
+        function.__annotations__["return"] = signature.return_annotation
+        function.__doc__ = "\n".join([inspect.getdoc(body) or "", "", "Args:", *map(_meaning, declared)])
+        return function
+
+    return decorate
+
+
+def _parameter(declared: Declaration) -> inspect.Parameter:
+    return inspect.Parameter(
+        declared.name,
+        inspect.Parameter.KEYWORD_ONLY if declared.field.kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD,
+        default=inspect.Parameter.empty if declared.is_required else declared.field.default,
+        annotation=declared.type,
+    )
+
+
+def _meaning(declared: Declaration) -> str:
+    metavar = declared.option.settings.get("metavar")
+    name = f"{declared.name} ({metavar})" if metavar else declared.name
+    line = f"    {name}: {declared.option.help}"
+    return textwrap.fill(line, 100, subsequent_indent=" " * 8, break_on_hyphens=False)

@@ -22,9 +22,8 @@ from tpuenv._internal.options.images import CertifyOptions
 from tpuenv._internal.prefix import tree
 from tpuenv._internal.utils import files, ui, user_files
 from tpuenv._internal.utils.user_files import Output
-from tpuenv.api._call import Call, calling
+from tpuenv.api._call import Call, calling, takes
 from tpuenv.api._certified import Certified
-from tpuenv.api._function import takes
 from tpuenv.errors import InputError
 
 __all__ = ["Certificate", "CertifyResult", "Check", "Level", "certify"]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from tpuenv._internal.compare import sides
 from tpuenv._internal.compare.sides import Change
 from tpuenv._internal.options.diagnostics import BisectOptions, DiffOptions
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 
 __all__ = ["BisectResult", "Change", "DiffResult", "bisect", "diff"]
 
@@ -20,15 +19,8 @@ class DiffResult(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BisectResult(Result):
+class BisectResult(Result, sides.Verdict):
     """The result of `bisect`."""
-
-    culprits: list[Change]
-    needed: list[Change]
-    """What had to move with the culprits, for their own requirements."""
-    failure: str
-    """How the environment fails with them."""
-    trials: int
 
 
 @takes(DiffOptions)

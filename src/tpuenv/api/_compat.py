@@ -9,8 +9,7 @@ from tpuenv._internal.compat import companions, matched, names, summary
 from tpuenv._internal.compat.releases import STACK
 from tpuenv._internal.model.target import parse_requirement
 from tpuenv._internal.options.diagnostics import CompatOptions
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 from tpuenv.errors import FaultError, InputError
 
 MatchedSet = summary.Row

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tpuenv._internal.compat.releases import STACK
-from tpuenv._internal.doctor import interpreter, live
+from tpuenv._internal.doctor import live
 from tpuenv._internal.doctor.diagnosis import diagnose
 from tpuenv._internal.doctor.report import Report
 from tpuenv._internal.model.finding import Finding
 from tpuenv._internal.options.declaring import as_list
 from tpuenv._internal.options.diagnostics import DoctorOptions
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 from tpuenv.errors import FaultError, InputError
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ def doctor(options: DoctorOptions, call: Call) -> DoctorResult:
         # A bare name, like python3.11, is looked for on the path.
         path = call.path(options.python)
         is_path = "/" in str(options.python) or path.is_dir()
-        examined = interpreter.describe(str(path.absolute() if is_path else options.python))
+        examined = live.describe(str(path.absolute() if is_path else options.python))
         report = live.examine(examined, options.deadline)
     for name in names:
         report.read_file(name)
@@ -57,7 +56,7 @@ def doctor(options: DoctorOptions, call: Call) -> DoctorResult:
     if report.is_empty and names:
         raise InputError(f"There is nothing in {', '.join(names)}.", "Give a list of packages, or a log.")
     if report.is_empty and not options.python:
-        examined = interpreter.describe(interpreter.default())
+        examined = live.describe(live.default_python())
         report = live.examine(examined, options.deadline)
 
     findings, tried = diagnose(report), None

@@ -14,8 +14,7 @@ from tpuenv._internal.model.project import Project
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.options.images import ExportOptions
 from tpuenv._internal.utils import checksums, user_files
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,7 @@ from tpuenv._internal.model import machine
 from tpuenv._internal.options.images import InstallOptions
 from tpuenv._internal.prefix import kernel_spec, parts, tree
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 
 if TYPE_CHECKING:
     from tpuenv.api._certify import CertifyResult

@@ -12,8 +12,7 @@ from tpuenv._internal.model.project import Project
 from tpuenv._internal.options.declaring import AnyPath
 from tpuenv._internal.options.shared import InProject, PassingLevel
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import Call, Result, calling
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, calling, takes
 from tpuenv.errors import InputError
 
 LockState = Literal["none", "stale", "current"]

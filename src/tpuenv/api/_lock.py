@@ -16,8 +16,7 @@ from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.options.targets import LockOptions
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import Call, Result, day
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, day, takes
 from tpuenv.errors import FaultError, InputError, UnreachableError
 
 if TYPE_CHECKING:
@@ -136,7 +135,7 @@ def _update(
     moves_pins: bool,
 ) -> tuple[TargetLock, list[str]]:
     """Locks one target. It also says why each runtime that was to be fetched couldn't be."""
-    from tpuenv._internal.lock import stage, update
+    from tpuenv._internal.lock import stage
 
     held: list[Held] = []
     if options.certify:
@@ -144,10 +143,10 @@ def _update(
 
         made, held = upgrade.upgrade(project, target, store, resolving)
     elif options.fetch_runtimes and not moves_pins:
-        made = update.current_or_new(project, target, store, resolving)
+        made = stage.current_or_new(project, target, store, resolving)
     else:
         made = stage.make(project, target, store, resolving)
-    done = update.save(project, target, made, store, resolving, options.fetch_runtimes)
+    done = stage.save(project, target, made, store, resolving, options.fetch_runtimes)
     summary = TargetLock(
         name=target.name,
         path=project.lock_folder(target),

@@ -25,8 +25,7 @@ from tpuenv._internal.requirements import listing, reading
 from tpuenv._internal.requirements.declared import Dependencies, Refusal
 from tpuenv._internal.utils import files
 from tpuenv._internal.utils.logins import redact
-from tpuenv.api._call import Call, Result, day
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, day, takes
 from tpuenv.errors import FaultError, InputError
 
 __all__ = ["NewResult", "Refusal", "Refused", "new"]

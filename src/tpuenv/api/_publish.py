@@ -9,8 +9,7 @@ from tpuenv._internal.options.images import PublishOptions
 from tpuenv._internal.publish import signing, stage
 from tpuenv._internal.registry.client import Repository
 from tpuenv._internal.registry.push import Push
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,8 +21,7 @@ from tpuenv._internal.rehearse import stage
 from tpuenv._internal.rehearse.report import Memory, Placeholder, Program, Report, Verdict
 from tpuenv._internal.rehearse.request import DEFAULT_PATIENCE, DEFAULT_TIMEOUT, Request
 from tpuenv._internal.utils import ui
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 from tpuenv.errors import FaultError, InputError
 
 __all__ = ["Attempt", "Memory", "Placeholder", "Program", "RehearseResult", "Verdict", "rehearse"]

@@ -1,8 +1,7 @@
 """`run`."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from tpuenv._internal.conda.interpreter import require_linux
 from tpuenv._internal.engines.driver import Driver
@@ -14,13 +13,12 @@ from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.publish import signing, verify
 from tpuenv._internal.run import choice, stage
 from tpuenv._internal.run.request import Request
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv.api._call import Call, Result, takes
 from tpuenv.errors import CommandError
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunResult(Result):
+class RunResult(Result, stage.Launch):
     """The result of `run`. It isn't `ok` if the command ended with a status other than 0."""
 
     image: str
@@ -29,20 +27,6 @@ class RunResult(Result):
     """It is None after a dry run of a target, which builds nothing."""
     name: str
     """The name of the container or the JobSet."""
-    status: int | None = None
-    """The command's exit status. It is None if nothing was started, or if it was detached."""
-    command: list[str] = field(default_factory=list)
-    """The `docker`, `podman` or `gcloud` command that starts the job. The sandbox has none."""
-    prepare: list[str] = field(default_factory=list)
-    """After a dry run, the command that comes first. A slice has one, and so has `root` under Docker."""
-    manifest: dict[str, Any] | None = None
-    """The JobSet."""
-    script: str = ""
-    """A dry run's commands as shell lines, or the JobSet as YAML."""
-    follow: str = ""
-    """The shell line that shows a detached job's output."""
-    stop: str = ""
-    """The shell line that stops a detached job."""
 
 
 @takes(Request)
@@ -86,7 +70,7 @@ def run(request: Request, call: Call) -> RunResult:
         image=chosen.image,
         digest=chosen.digest,
         name=job.name,
-        **asdict(launch),
+        **vars(launch),
         error=CommandError(launch.status) if launch.status else None,
         fallback=chosen.fallback,
     )
@@ -100,8 +84,8 @@ def _current_lock(call: Call, request: Request, store: Store) -> tuple[Manifest,
         if request.locked or request.dry_run:
             raise
     # The resolvers take long to import, and a current lock doesn't need them.
-    from tpuenv._internal.lock import update
+    from tpuenv._internal.lock.stage import renew
 
     with store.cache.in_use():
-        update.renew(call.project, call.project.target_of_image(request.target), store)
+        renew(call.project, call.project.target_of_image(request.target), store)
     return call.lock(request.target, request.no_tpu, store)

@@ -8,9 +8,8 @@ from tpuenv._internal.model import certificate
 from tpuenv._internal.model.certificate import Level
 from tpuenv._internal.oci import reference
 from tpuenv._internal.options.diagnostics import StatusOptions
-from tpuenv._internal.status import rows, site
-from tpuenv.api._call import Call, Result
-from tpuenv.api._function import takes
+from tpuenv._internal.status import site
+from tpuenv.api._call import Call, Result, takes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +47,14 @@ def status(options: StatusOptions, call: Call) -> StatusResult:
     paths: list[Path] = []
     for path in given:
         paths += path.rglob("*.json") if path.is_dir() else [path]
-    found = rows.collect(call.project, map(certificate.read, paths) if given else Records().stored())
+    found = site.collect(call.project, map(certificate.read, paths) if given else Records().stored())
     folder = None if options.output is None else call.path(options.output)
     if folder:
         site.write(found, folder, published_at, options.overwrite)
     return StatusResult(targets=[_summary(row) for row in found], output=folder)
 
 
-def _summary(row: rows.Row) -> TargetStatus:
+def _summary(row: site.Row) -> TargetStatus:
     return TargetStatus(
         name=row.target.name,
         state=row.state,

@@ -7,9 +7,8 @@ from tpuenv._internal.model.certificate import Level, shortfall
 from tpuenv._internal.options.images import VerifyOptions
 from tpuenv._internal.publish import signing
 from tpuenv._internal.publish.verify import Signature, published
-from tpuenv.api._call import Call
+from tpuenv.api._call import Call, takes
 from tpuenv.api._certified import Certified
-from tpuenv.api._function import takes
 
 
 @dataclass(frozen=True, kw_only=True)

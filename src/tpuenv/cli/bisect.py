@@ -3,8 +3,7 @@
 from tpuenv import api
 from tpuenv._internal.options.diagnostics import BisectOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, pick, table
 from tpuenv.cli.diff import change_rows
 
 OPTIONS = BisectOptions
@@ -15,10 +14,10 @@ EXAMPLES = (
 
 
 def run(arguments: Arguments) -> Result:
-    found = api.bisect(**common.keywords(arguments))
-    lines = [found.failure, "", common.table([("CULPRIT", "GOOD", "BAD"), *change_rows(found.culprits)]), ""]
+    found = api.bisect(**keywords(arguments))
+    lines = [found.failure, "", table([("CULPRIT", "GOOD", "BAD"), *change_rows(found.culprits)]), ""]
     if found.needed:
         lines.append(f"That also moves {', '.join(change.name for change in found.needed)}.")
     lines.append(f"Found in {ui.count(found.trials, 'trial')}.")
-    data = common.pick(found, "culprits", "needed", "failure", "trials")
+    data = pick(found, "culprits", "needed", "failure", "trials")
     return Result(data, "\n".join(lines))

@@ -8,8 +8,7 @@ from tpuenv import api
 from tpuenv._internal.options.declaring import Option
 from tpuenv._internal.options.diagnostics import PruneOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result, table
+from tpuenv.cli.common import Arguments, Result, pick, table
 from tpuenv.errors import InputError
 
 
@@ -27,7 +26,7 @@ EXAMPLES = ("tpuenv cache", "tpuenv cache prune --max-size 20GB")
 
 
 def run(arguments: Arguments) -> Result:
-    pruning = common.pick(arguments, "older_than", "max_size", "areas")
+    pruning = pick(arguments, "older_than", "max_size", "areas")
     given = {name: value for name, value in pruning.items() if value not in (None, [])}
     if arguments.all:
         given["older_than"] = 0
@@ -44,6 +43,6 @@ def run(arguments: Arguments) -> Result:
     text = summary
     if rows:
         text = table([("AREA", "SIZE", "ITEMS", "HOLDS"), *rows]) + f"\n\n{summary}"
-    data = common.pick(found, "path", "size", "limit", "freed")
-    data["areas"] = [common.pick(area, "name", "size", "items") for area in found.areas]
+    data = pick(found, "path", "size", "limit", "freed")
+    data["areas"] = [pick(area, "name", "size", "items") for area in found.areas]
     return Result(data, text)

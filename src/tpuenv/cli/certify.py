@@ -4,8 +4,7 @@ from typing import Any
 
 from tpuenv import api
 from tpuenv._internal.options.images import CertifyOptions
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, outcome, pick, table
 from tpuenv.cli.doctor import as_text
 
 OPTIONS = CertifyOptions
@@ -39,7 +38,7 @@ def describe(found: "api.Certificate", *, evidence: bool = False) -> tuple[dict[
     for check in facts.checks:
         said = check.message if check.status == "passed" else ""
         rows.append((check.name, check.status, said if evidence else f"{check.duration:.1f} s"))
-    lines = [common.table(rows), ""]
+    lines = [table(rows), ""]
     skipped: dict[str, list[str]] = {}
     for check in facts.checks:
         if check.broke:
@@ -49,8 +48,8 @@ def describe(found: "api.Certificate", *, evidence: bool = False) -> tuple[dict[
     lines += [f"The lock was forced: {rule}." for rule in facts.forced]
     lines += [f"Skipped {', '.join(names)}: {why}" for why, names in skipped.items()]
     lines += [f"{found.name} on {facts.accelerator}: {found.level} ({_MEANING[found.level]})", found.digest]
-    data = common.pick(found, "name", "digest", "level")
-    data |= common.pick(facts, "accelerator", "engine", "lock", "no_tpu", "forced", "checks")
+    data = pick(found, "name", "digest", "level")
+    data |= pick(facts, "accelerator", "engine", "lock", "no_tpu", "forced", "checks")
     return data, "\n".join(lines)
 
 
@@ -70,8 +69,8 @@ def shown(result: "api.CertifyResult") -> Result:
         lines.append(f"Attached to {result.reference}")
     if result.report:
         data["report"] = result.report
-    return common.outcome(result, data, "\n".join(lines))
+    return outcome(result, data, "\n".join(lines))
 
 
 def run(arguments: Arguments) -> Result:
-    return shown(api.certify(**common.keywords(arguments)))
+    return shown(api.certify(**keywords(arguments)))

@@ -3,8 +3,7 @@
 from tpuenv import api
 from tpuenv._internal.options.diagnostics import CompatOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, table
 
 OPTIONS = CompatOptions
 EXAMPLES = (
@@ -23,7 +22,7 @@ def _in_full(one: "api.MatchedSet") -> str:
         lines.append(("  not with", ", ".join(one.conflicts)))
     if one.shares_libtpu_with:
         lines.append(("  same libtpu", ", ".join(one.shares_libtpu_with)))
-    return f"{ui.display(one.package)} {one.version}, of {one.date}\n{common.table(lines)}\n  {one.install}"
+    return f"{ui.display(one.package)} {one.version}, of {one.date}\n{table(lines)}\n  {one.install}"
 
 
 def _in_brief(one: "api.MatchedSet") -> tuple[str, ...]:
@@ -39,5 +38,5 @@ def run(arguments: Arguments) -> Result:
     if len(found.sets) <= MAX_IN_FULL:
         text = "\n\n".join(map(_in_full, found.sets))
     else:
-        text = common.table([("RELEASE", "DATE", "PYTHON", "NEEDS"), *map(_in_brief, found.sets)])
+        text = table([("RELEASE", "DATE", "PYTHON", "NEEDS"), *map(_in_brief, found.sets)])
     return Result({"releases": found.sets}, text, found.error)

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from tpuenv import api
 from tpuenv._internal.options.diagnostics import DoctorOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, pick
 
 OPTIONS = DoctorOptions
 EXAMPLES = ("tpuenv doctor", "tpuenv doctor freeze.txt train.log", "python train.py 2>&1 | tpuenv doctor")
@@ -45,12 +44,12 @@ def _is_piped() -> bool:
 
 def run(arguments: Arguments) -> Result:
     reads_input = not (arguments.files or arguments.python or arguments.try_fix) and _is_piped()
-    found = api.doctor(**common.keywords(arguments), stream=sys.stdin.buffer if reads_input else None)
+    found = api.doctor(**keywords(arguments), stream=sys.stdin.buffer if reads_input else None)
     versions = ", ".join(f"{ui.display(name)} {version}" for name, version in found.versions.items())
     parts = [versions, as_text(found.findings)]
     if all(finding.severity == "note" for finding in found.findings):
         parts.append("No known fault.")
-    data = common.pick(found, "findings", "versions")
+    data = pick(found, "findings", "versions")
     if tried := found.trial:
         data["trial"] = tried
         installs = f" It installs {', '.join(tried.installs)}." if tried.installs else ""

@@ -5,8 +5,7 @@ import os
 from tpuenv import api
 from tpuenv._internal.options.images import ExportOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, outcome
 
 OPTIONS = ExportOptions
 EXAMPLES = (
@@ -16,8 +15,8 @@ EXAMPLES = (
 
 
 def run(arguments: Arguments) -> Result:
-    done = api.export(**common.keywords(arguments))
+    done = api.export(**keywords(arguments))
     text = f"Wrote {done.path}"
     if arguments.format == "bundle":
         text += f" ({ui.size(done.size)}). To install it: python {done.path}/install.py --prefix DIR"
-    return common.outcome(done, {"name": done.name, "path": os.path.abspath(done.path)}, text)
+    return outcome(done, {"name": done.name, "path": os.path.abspath(done.path)}, text)

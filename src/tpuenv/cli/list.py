@@ -5,8 +5,7 @@ from typing import Any
 
 from tpuenv import api
 from tpuenv._internal.options.shared import InProject
-from tpuenv.cli import common
-from tpuenv.cli.common import MAIN_PACKAGES, Arguments, Result, table
+from tpuenv.cli.common import MAIN_PACKAGES, Arguments, Result, pick, table
 
 OPTIONS = InProject
 EXAMPLES = ("tpuenv list",)
@@ -21,7 +20,7 @@ def run(_: Arguments) -> Result:
 def _data(target: "api.TargetInfo") -> dict[str, Any]:
     if target.problem:
         return {"name": target.name, "error": target.problem}
-    data = common.pick(target, "name", "description", "accelerator", "python", "lock", "level", "no_tpu")
+    data = pick(target, "name", "description", "accelerator", "python", "lock", "level", "no_tpu")
     data["versions"] = {name: target.versions[name] for name in MAIN_PACKAGES if name in target.versions}
     return data
 

@@ -5,8 +5,7 @@ from typing import Any
 from tpuenv import api
 from tpuenv._internal.options.targets import LockOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
-from tpuenv.cli.common import MAIN_PACKAGES, Arguments, Result
+from tpuenv.cli.common import MAIN_PACKAGES, Arguments, Result, keywords, pick
 
 OPTIONS = LockOptions
 EXAMPLES = (
@@ -19,7 +18,7 @@ MAX_CHANGES = 12
 
 
 def run(arguments: Arguments) -> Result:
-    result = api.lock(**common.keywords(arguments))
+    result = api.lock(**keywords(arguments))
     rows, lines = [], []
     for lock in result.targets:
         if arguments.check:
@@ -33,8 +32,8 @@ def run(arguments: Arguments) -> Result:
 
 
 def _data(lock: "api.TargetLock") -> dict[str, Any]:
-    data = common.pick(lock, "name", "path", "changed", "as_of", "versions", "runtimes", "forced")
-    return data | {"lock": lock.digest} | common.pick(lock, "changes", "held_back", "left_out")
+    data = pick(lock, "name", "path", "changed", "as_of", "versions", "runtimes", "forced")
+    return data | {"lock": lock.digest} | pick(lock, "changes", "held_back", "left_out")
 
 
 def _summary(lock: "api.TargetLock") -> list[str]:

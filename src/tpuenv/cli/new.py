@@ -5,8 +5,7 @@ import textwrap
 from tpuenv import api
 from tpuenv._internal.options.targets import NewOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, pick
 
 OPTIONS = NewOptions
 EXAMPLES = (
@@ -19,10 +18,10 @@ MAX_LISTED = 12
 
 def run(arguments: Arguments) -> Result:
     try:
-        made = api.new(**common.keywords(arguments))
+        made = api.new(**keywords(arguments))
     except api.Refused as error:
         return Result({"refusals": error.refusals}, error=error)
-    data = common.pick(made, "name", "path", "notes", "python", "asked", "follows", "packages", "not_carried")
+    data = pick(made, "name", "path", "notes", "python", "asked", "follows", "packages", "not_carried")
     data["refusals"] = made.changed
     lines = [*made.notes, *(f"Changed {one.briefly()}" for one in made.changed)]
     if made.not_carried:
@@ -42,7 +41,7 @@ def run(arguments: Arguments) -> Result:
     if made.versions is None:
         lines += [f"Wrote {made.path}.", f"Next: tpuenv lock {made.name}"]
         return Result(data, "\n".join(lines))
-    data |= common.pick(made, "versions", "stack_changes")
+    data |= pick(made, "versions", "stack_changes")
     moves = [
         f"{ui.display(x.name)} {x.before or 'new'} -> {x.after or 'removed'}" for x in made.stack_changes
     ]

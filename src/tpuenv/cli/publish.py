@@ -3,8 +3,7 @@
 from tpuenv import api
 from tpuenv._internal.options.images import PublishOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, pick
 
 OPTIONS = PublishOptions
 EXAMPLES = (
@@ -14,8 +13,8 @@ EXAMPLES = (
 
 
 def run(arguments: Arguments) -> Result:
-    done = api.publish(**common.keywords(arguments))
-    data = common.pick(done, "reference", "dated_reference", "digest", "level", "uploaded_bytes", "signed")
+    done = api.publish(**keywords(arguments))
+    data = pick(done, "reference", "dated_reference", "digest", "level", "uploaded_bytes", "signed")
     state = "signed" if done.signed else "unsigned"
     lines = [
         f"{done.reference}: {done.level}, {state}, {ui.size(done.uploaded_bytes)} uploaded",

@@ -4,8 +4,7 @@ from typing import Any
 
 from tpuenv import api
 from tpuenv._internal.options.run import RunOptions
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, outcome, pick
 
 OPTIONS = RunOptions
 EXAMPLES = (
@@ -17,7 +16,7 @@ EXAMPLES = (
 
 
 def run(arguments: Arguments) -> Result:
-    done = api.run(**common.keywords(arguments), stdout_to_stderr=arguments.json)
+    done = api.run(**keywords(arguments), stdout_to_stderr=arguments.json)
     data: dict[str, Any] = {}
     text = done.script
     if done.manifest:
@@ -32,4 +31,4 @@ def run(arguments: Arguments) -> Result:
         data["status"] = done.status
     if done.follow:
         text = f"Started {done.name}.\nIts output: {done.follow}\nTo stop it: {done.stop}"
-    return common.outcome(done, data | common.pick(done, "image", "digest"), text)
+    return outcome(done, data | pick(done, "image", "digest"), text)

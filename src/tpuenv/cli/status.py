@@ -2,8 +2,7 @@
 
 from tpuenv import api
 from tpuenv._internal.options.diagnostics import StatusOptions
-from tpuenv.cli import common
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, pick, table
 
 OPTIONS = StatusOptions
 EXAMPLES = (
@@ -13,13 +12,13 @@ EXAMPLES = (
 
 
 def run(arguments: Arguments) -> Result:
-    found = api.status(**common.keywords(arguments))
+    found = api.status(**keywords(arguments))
     listed = [
-        common.pick(one, "name", "image", "state", "level", "digest") | {"stale": bool(one.stale)}
+        pick(one, "name", "image", "state", "level", "digest") | {"stale": bool(one.stale)}
         for one in found.targets
     ]
     rows = [(one.image, one.state, one.stale) for one in found.targets]
-    text = common.table([("IMAGE", "STATE", ""), *rows])
+    text = table([("IMAGE", "STATE", ""), *rows])
     if found.output:
         text += f"\n\nPage: {found.output / 'index.html'}"
     return Result({"targets": listed, "output": found.output}, text)

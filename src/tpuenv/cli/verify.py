@@ -3,9 +3,8 @@
 from tpuenv import api
 from tpuenv._internal.options.images import VerifyOptions
 from tpuenv._internal.utils import ui
-from tpuenv.cli import common
 from tpuenv.cli.certify import describe
-from tpuenv.cli.common import Arguments, Result
+from tpuenv.cli.common import Arguments, Result, keywords, pick
 
 OPTIONS = VerifyOptions
 EXAMPLES = (
@@ -15,12 +14,12 @@ EXAMPLES = (
 
 
 def run(arguments: Arguments) -> Result:
-    found = api.verify(**common.keywords(arguments))
+    found = api.verify(**keywords(arguments))
     data, text = describe(found.certificate, evidence=True)
     facts = found.certificate.predicate
     lines = [text, f"Certified on {facts.issued:%Y-%m-%d} by tpuenv {facts.tpuenv}, under {facts.engine}."]
     lines += [f"On {other}: {level}." for other, level in found.levels.items() if other != found.accelerator]
     lines.append(found.assurance)
-    data |= common.pick(found, "reference", "signature", "levels")
+    data |= pick(found, "reference", "signature", "levels")
     data |= {"issued": facts.issued.isoformat(), "versions": facts.versions}
     return Result(data, ui.plain("\n".join(lines)), found.error)

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from tpuenv._internal.cache import limit, pruning
+from tpuenv._internal.cache import pruning
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.model.manifest import Conda, Pin, Wheel
 from tpuenv._internal.utils import ui
@@ -47,7 +47,7 @@ def require(cache: Cache, job: str, least: int, likely: int = 0, folder: Path | 
     hint = f"Free {ui.size(lacking)} or more there, or write to another disk."
     if is_on_caches_disk(folder, cache):
         hint = f"Free {ui.size(lacking)} or more there, or move the cache with TPUENV_CACHE."
-        if limit.configured() is not None:
+        if pruning.configured_limit() is not None:
             with cache.alone() as is_alone:
                 if not is_alone:
                     hint = f"Another tpuenv command is using the cache, so nothing was removed. {hint}"
@@ -62,9 +62,9 @@ def require(cache: Cache, job: str, least: int, likely: int = 0, folder: Path | 
 
 def _free(cache: Cache, lacking: int, wanted: int) -> bool:
     """Frees up to `wanted` bytes, and says so. If it can't free even `lacking`, it removes nothing."""
-    spare = limit.removable(cache, pruning.items(cache))
+    spare = pruning.removable(cache, pruning.items(cache))
     if sum(item.size for item in spare) < lacking:
         return False
-    if freed := limit.free(cache, spare, wanted):
+    if freed := pruning.free(cache, spare, wanted):
         ui.say(f"The disk is nearly full; removed {ui.size(freed)} of the least recently used from the cache")
     return True

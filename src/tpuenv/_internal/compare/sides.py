@@ -51,6 +51,18 @@ class Held(msgspec.Struct, frozen=True):
     why: str
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """The changes that a bisection has found at fault."""
+
+    culprits: list[Change]
+    needed: list[Change]
+    """What had to move with the culprits, for their own requirements."""
+    failure: str
+    """How the environment fails with them."""
+    trials: int
+
+
 def of_lock(lock: Manifest) -> Side:
     return Side({"python": lock.interpreter.version} | lock.wanted_versions, lock)
 

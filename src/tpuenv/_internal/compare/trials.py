@@ -3,13 +3,12 @@
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tpuenv._internal.certify.stage import certify_installed
 from tpuenv._internal.compare import sides
 from tpuenv._internal.compare.mixer import Mixer
-from tpuenv._internal.compare.sides import Change
+from tpuenv._internal.compare.sides import Change, Verdict
 from tpuenv._internal.engines.base import ON_CPU
 from tpuenv._internal.install import stage as install
 from tpuenv._internal.model import machine
@@ -21,15 +20,6 @@ from tpuenv.errors import FaultError, InputError, NotStartedError
 
 DEFAULT_TIMEOUT = 600
 _NOT_FOUND = 127
-
-
-@dataclass(frozen=True)
-class Verdict:
-    culprits: list[Change]
-    needed: list[Change]
-    """What had to move with them, for their own requirements."""
-    failure: str
-    trials: int
 
 
 class Bisection:

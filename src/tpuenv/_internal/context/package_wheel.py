@@ -11,7 +11,8 @@ import json
 import posixpath
 import re
 import zipfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,7 +21,6 @@ from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from tpuenv._internal.cache.code_hash import code_hash
-from tpuenv._internal.context import wheel_layout
 from tpuenv._internal.context.package_source import Survey
 from tpuenv._internal.context.project_files import MAX_SHOWN, as_text, some
 from tpuenv._internal.index.wheels import requirements_of
@@ -35,6 +35,7 @@ _ENTRY_POINTS = re.compile(r"[^/]+\.dist-info/entry_points\.txt")
 _SEEN_BY_BACKENDS = re.compile(
     r"__init__\.py|setup\.(py|cfg)|MANIFEST\.in|hatch\.toml|\w+_build\.py|(LICEN[CS]E|COPYING|NOTICE|AUTHORS).*"
 )
+_UNLIKELY = {"test", "tests", "build", "examples", "docs"}
 
 
 class Built(msgspec.Struct, frozen=True):
@@ -117,7 +118,7 @@ class Builder:
             with zipfile.ZipFile(path) as archive:
                 members = {name: _hash(archive, name) for name in archive.namelist()}
                 needs = tuple(canonicalize_name(one.name) for one in requirements_of(archive, self.lock))
-        sources = wheel_layout.sources(members, {path: self._sha256(copy, path) for path in copy.given})
+        sources = file_sources(members, {path: self._sha256(copy, path) for path in copy.given})
         scripts = next((sha256 for name, sha256 in members.items() if _ENTRY_POINTS.fullmatch(name)), "")
         package = replace(self.package, version=wheel.version, wheel=wheel, sources=sources, scripts=scripts)
         # Copying an empty file may not change its access time, and some file systems keep no such times.
@@ -232,3 +233,48 @@ def last_built(lock: Manifest, package: OwnPackage, survey: Survey) -> Built | N
         if _SEEN_BY_BACKENDS.fullmatch(path.name) or not folders.isdisjoint(path.parents):
             return None
     return last.built
+
+
+def file_sources(members: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """Maps paths in the wheel to paths in the project, which an editable install needs to know.
+
+    Both arguments give each file's sha256.
+    """
+    holders: dict[tuple[str, str], list[str]] = {}
+    for path, sha256 in given.items():
+        holders.setdefault((posixpath.basename(path), sha256), []).append(posixpath.dirname(path))
+    groups: dict[str, list[str]] = {}
+    for member in sorted(members):
+        top, _, rest = member.partition("/")
+        if not top.endswith((".dist-info", ".data")) and (rest or top.endswith(".py")):
+            # Each top-level module may come from a folder of its own.
+            groups.setdefault(posixpath.dirname(member) or member, []).append(member)
+    folders: dict[str, str] = {}
+    found: dict[str, str] = {}
+    for group, inside in sorted(groups.items()):
+        # Each file of the group votes for the project's folders that have a file of its name and content.
+        votes = Counter(x for one in inside for x in holders.get((posixpath.basename(one), members[one]), ()))
+        parent, name = posixpath.split(group)
+        usual = posixpath.join(folders[parent], name) if parent in folders else None
+        if usual is not None and (usual in votes or not votes):
+            folders[group] = usual
+        elif votes:
+            most = max(votes.values())
+            best = sorted(folder for folder, count in votes.items() if count == most)
+            folders[group] = max(best, key=lambda one: _likeness(group, one, members, given))
+        else:
+            continue
+        # A file that the build only edits, as for its version, is still taken from the project.
+        paths = {member: posixpath.join(folders[group], posixpath.basename(member)) for member in inside}
+        found |= {member: path for member, path in paths.items() if path in given}
+    return found
+
+
+def _likeness(
+    group: str, folder: str, members: Mapping[str, str], given: Mapping[str, str]
+) -> tuple[int, ...]:
+    """Ranks folders that have the same files, as many do if that is one empty `__init__.py`."""
+    below = [member for member in members if member.startswith(f"{group}/")]
+    agreeing = sum(given.get(posixpath.join(folder, one[len(group) + 1 :])) == members[one] for one in below)
+    parts = folder.split("/")
+    return _UNLIKELY.isdisjoint(parts), agreeing, f"/{folder}".endswith(f"/{group}"), -len(parts)

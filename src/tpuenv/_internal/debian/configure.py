@@ -3,13 +3,17 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tpuenv._internal.archive.entries import Entry, file, symlink
-from tpuenv._internal.debian import accounts, database, layout, loader, scripts, trust
+from debian.deb822 import Deb822
+
+from tpuenv._internal.archive.entries import MTIME, Entry, file, symlink
+from tpuenv._internal.debian import database, layout, loader, scripts, trust
 from tpuenv._internal.debian.archive import Archive
+from tpuenv._internal.debian.layout import merged
 from tpuenv._internal.utils import parallel
+from tpuenv.errors import FaultError
 
 _SOURCES = re.compile(
     r"/etc/ld\.so\.conf\.d/|/usr/share/"
@@ -38,6 +42,9 @@ Acquire::GzipIndexes "true";
 Acquire::Languages "none";
 APT::AutoRemove::SuggestsImportant "false";
 """
+_SHADOW, _UTMP = 42, 43
+_PAM_STACKS = ("account", "auth", "password", "session", "session-noninteractive")
+_PAM_SLOT = re.compile(r"^\$\w+_(primary|additional)\n", re.MULTILINE)
 
 
 @dataclass
@@ -97,7 +104,7 @@ def _state(debs: Sequence[Path], first_libraries: Sequence[str]) -> Iterator[Ent
 
     yield from database.entries({found.archive: found.conffiles for found in surveys})
     yield from chosen
-    yield from accounts.entries(sources)
+    yield from _accounts(sources)
     yield from trust.entries(sources)
     yield from loader.entries(sources, sonames, links, first_libraries)
     yield from _defaults(sources)
@@ -129,4 +136,63 @@ def _container_settings() -> Iterator[Entry]:
     yield file("/etc/dpkg/dpkg.cfg.d/tpuenv", "".join(f"{option}\n" for option in options))
     yield file(
         "/usr/sbin/policy-rc.d", "#!/bin/sh\n# Installing a package starts no service.\nexit 101\n", 0o755
+    )
+
+
+def _accounts(sources: Mapping[str, bytes]) -> Iterator[Entry]:
+    """Gives the users, the groups, the login shells and PAM's shared rules."""
+    texts = {path: data.decode(errors="replace") for path, data in sources.items()}
+    yield from _users(texts)
+    yield from _shells(texts)
+    yield from _pam(texts)
+    for name in ("environment", "subgid", "subuid"):
+        yield file(f"/etc/{name}", "")
+    yield file("/etc/security/opasswd", "", 0o600)
+    yield file("/var/log/faillog", "")
+    for name, mode in (("btmp", 0o660), ("lastlog", 0o664), ("wtmp", 0o664)):
+        yield replace(file(f"/var/log/{name}", "", mode), gid=_UTMP)
+
+
+def _users(texts: Mapping[str, str]) -> Iterator[Entry]:
+    for public, secret, rest in (
+        ("passwd", "shadow", f"{MTIME // 86400}:0:99999:7:::"),
+        ("group", "gshadow", ":"),
+    ):
+        master = f"/usr/share/base-passwd/{public}.master"
+        rows = [line.split(":", 2) for line in texts.get(master, "").splitlines()]
+        if not rows or any(len(row) != 3 for row in rows):
+            raise FaultError(
+                f"The Debian packages hold no sound {master}.", "Run `tpuenv lock --upgrade-os`."
+            )
+        yield file(f"/etc/{public}", "".join(f"{name}:x:{fields}\n" for name, _, fields in rows))
+        yield replace(
+            file(f"/etc/{secret}", "".join(f"{row[0]}:*:{rest}\n" for row in rows), 0o640), gid=_SHADOW
+        )
+
+
+def _shells(texts: Mapping[str, str]) -> Iterator[Entry]:
+    listed = (texts[path] for path in sorted(texts) if path.startswith("/usr/share/debianutils/shells"))
+    paths = (line for text in listed for line in text.splitlines() if line.startswith("/"))
+    shells = "".join(dict.fromkeys(f"{name}\n" for path in paths for name in (path, merged(path))))
+    yield file("/etc/shells", shells)
+    yield file("/var/lib/shells.state", shells)
+
+
+def _pam(texts: Mapping[str, str]) -> Iterator[Entry]:
+    """Gives Debian's templates filled with the `unix` profile, and the record of `pam-auth-update`."""
+    if profile := Deb822(texts.get("/usr/share/pam-configs/unix", "")):
+        yield file("/var/lib/pam/seen", "unix\n")
+        for stack in _PAM_STACKS:
+            yield from _pam_stack(stack, texts.get(f"/usr/share/pam/common-{stack}", ""), profile)
+
+
+def _pam_stack(stack: str, template: str, profile: Deb822) -> Iterator[Entry]:
+    kind = stack.partition("-")[0]
+    # The template denies after the primary block, so a stack with no primary rule must jump over that.
+    blocks = {"primary": ("null", "[default=1]\t\t\tpam_permit.so")}
+    blocks[profile.get(f"{kind}-Type", "").lower()] = ("unix", profile.get(f"{kind}-Initial", "").strip())
+    rules = {block: f"{kind}\t{rule.replace('=end', '=1')}\n" for block, (_, rule) in blocks.items()}
+    yield file(f"/etc/pam.d/common-{stack}", _PAM_SLOT.sub(lambda slot: rules.get(slot[1], ""), template))
+    yield file(
+        f"/var/lib/pam/{stack}", "".join(f"Module: {name}\n{rule}\n" for name, rule in blocks.values())
     )

@@ -12,8 +12,9 @@ from tpuenv._internal.doctor import projects, stacks
 from tpuenv._internal.doctor.report import Report
 from tpuenv._internal.doctor.solving import Solver
 from tpuenv._internal.logs.versions import Certainty
-from tpuenv._internal.model import accelerators, shipped
+from tpuenv._internal.model import accelerators
 from tpuenv._internal.model.accelerators import Accelerator
+from tpuenv._internal.model.project import best_lock, shipped_locks
 
 NEWEST = Version("999")
 """The nearest release to this one is always the newest."""
@@ -125,11 +126,11 @@ class Context:
     def target(self, suits: Callable[[Mapping[str, str]], bool] = lambda _: True) -> str | None:
         """Names the shipped target for this chip and platform, among those whose versions suit."""
         platform = next((name for name in ("kaggle", "colab") if name in self.facts), None)
-        found = [lock for lock in shipped.locks() if self.framework in lock.versions and suits(lock.versions)]
+        found = [lock for lock in shipped_locks() if self.framework in lock.versions and suits(lock.versions)]
         own = str(self.report.versions.get(self.framework))
         if not (platform or self.generation):
             found = [lock for lock in found if lock.versions[self.framework] == own] or found
-        return shipped.best(found, platform, self.generation).target if found else None
+        return best_lock(found, platform, self.generation).target if found else None
 
     def switch(self) -> str:
         """Gives the command that runs the program in a shipped target."""

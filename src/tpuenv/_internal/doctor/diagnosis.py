@@ -2,18 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import tomli
 from msgspec.structs import replace
+from packaging.version import Version
 
 from tpuenv._internal.compat.releases import LIBTPUS
-from tpuenv._internal.doctor import fixes, mismatches, missing_names, placeholders, requests, symptoms
-from tpuenv._internal.doctor.context import COLLECT, Context
-from tpuenv._internal.doctor.report import Hit, Report
-from tpuenv._internal.doctor.symptoms import Cause
+from tpuenv._internal.doctor import fixes, mismatches, missing_names, projects, report, stacks
+from tpuenv._internal.doctor.context import COLLECT, CPU_TORCH, NEWEST, Context
+from tpuenv._internal.doctor.report import Cause, Hit, Report
+from tpuenv._internal.model import accelerators
 from tpuenv._internal.model.certificate import Certificate
 from tpuenv._internal.model.finding import ERROR, FATAL, WARNING, Finding, severity
 from tpuenv._internal.model.manifest import Manifest
+from tpuenv._internal.utils import places
 
 _MERELY_LOGGED = re.compile(r"\b(?:WARNING|INFO)\b|Warning: |^[IW]\d{4} |: [IW] ")
 _PIP = re.compile(r"(?<!uv )\bpip (install|uninstall|freeze|show)\b(?: -y)?")
@@ -31,11 +34,7 @@ def diagnose(report: Report) -> list[Finding]:
         context.facts.add("skew")
     if any(set(found.packages) & set(LIBTPUS) for found in by_versions):
         context.facts.add("libtpu-skew")
-    found = [
-        *missing_names.findings(context),
-        *requests.findings(context),
-        *_by_symptoms(context, last_resort=False),
-    ]
+    found = [*missing_names.findings(context), *_by_symptoms(context, last_resort=False)]
     if not any(one.score >= ERROR for one in (*found, *by_versions)):
         found += _by_symptoms(context, last_resort=True)
         # The libraries on jax are pure Python, so they are not blamed for a crash or a hang.
@@ -83,7 +82,7 @@ def _by_symptoms(context: Context, last_resort: bool) -> Iterator[Finding]:
     hits = dict(context.report.hits)
     if "wrong-runtime" in context.facts:
         hits["wrong-runtime"] = Hit(f"{context.generation} with {context.report.machine['runtime']}")
-    for name, symptom in symptoms.table().items():
+    for name, symptom in report.symptoms().items():
         if (hit := hits.get(name)) is None:
             continue
         if symptom.harmless and not last_resort:
@@ -103,7 +102,7 @@ def _by_symptoms(context: Context, last_resort: bool) -> Iterator[Finding]:
 def _of_cause(cause: Cause, hit: Hit, context: Context) -> Finding:
     def filled(template: str, in_command: bool = False) -> str:
         def value(found: re.Match[str]) -> str:
-            text = placeholders.value(context, found[1], hit)
+            text = _placeholder(context, found[1], hit)
             return shlex.quote(text) if in_command and found[1] in hit.groups else text
 
         return re.sub(r"\{(\w+)\}", value, template)
@@ -120,6 +119,67 @@ def _of_cause(cause: Cause, hit: Hit, context: Context) -> Finding:
         fix=filled(cause.fix, in_command=True),
         check=filled(cause.check),
     )
+
+
+def _topology(row: accelerators.Accelerator) -> str:
+    bounds = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}[row.chips // row.hosts]
+    return (
+        f"export TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE={row.accelerator_type} TPU_WORKER_ID=0"
+        f" TPU_WORKER_HOSTNAMES=localhost TPU_HOST_BOUNDS=1,1,1 TPU_CHIPS_PER_HOST_BOUNDS={bounds}"
+        f"  # for one host of a {row.accelerator_type}"
+    )
+
+
+def _system_package(context: Context, library: str) -> str:
+    known = tomli.loads((places.DATA / "libraries.toml").read_text(encoding="utf-8"))
+    if library.startswith(("libcu", "libnv", "libnccl")):
+        # Where the rest of CUDA is there already, installing torch again brings the part that is missing.
+        if any(name.startswith("nvidia-") for name in context.installed):
+            return context.install("torch-xla")
+        return f"{context.install('torch-xla')} --force-reinstall --extra-index-url {CPU_TORCH}"
+    if package := known.get(library.partition(".so")[0] + ".so"):
+        return f"sudo apt-get update && sudo apt-get install -y {package}"
+    search = shlex.join(["apt-file", "search", library])
+    return f"sudo apt-get install -y apt-file && sudo apt-file update && {search}"
+
+
+def _placeholder(context: Context, name: str, hit: Hit) -> str:
+    """Gives the text that stands for `{name}` in a cause in `data/symptoms/`."""
+    row = context.accelerator or accelerators.find("v4-8")
+    packages = list(dict.fromkeys(map(projects.distribution, reversed(hit.frames))))
+    numpy = context.report.versions.get("numpy")
+    values: dict[str, Callable[[], str]] = {
+        "framework": lambda: context.framework,
+        "jax": lambda: context.matched_set("jax"),
+        "torch_xla": lambda: context.matched_set("torch-xla"),
+        "stack": lambda: context.matched_set(context.framework),
+        "newest": lambda: context.install(context.framework, NEWEST, runtime=True),
+        "vllm": lambda: stacks.vllm(context.installed),
+        "tensorflow": lambda: stacks.tensorflow(context.installed),
+        "flax_models": lambda: context.install_beside("transformers<5"),
+        "switch": context.switch,
+        "culprit": lambda: packages[0] if packages else "",
+        "upgrade": lambda: context.upgrade(packages),
+        "provider": lambda: packages[1] if packages[1:] else "",
+        "newer_numpy": lambda: "numpy" if numpy and numpy >= Version("1.26") else "'numpy<2'",
+        "system_package": lambda: _system_package(context, hit.groups.get("library", "")),
+        "holder": lambda: (
+            f"ps -fp {hit.groups['pid']}  # then, if it may end: kill {hit.groups['pid']}"
+            if "pid" in hit.groups
+            else "sudo lsof -w /dev/accel* /dev/vfio/*  # then end the process that it names"
+        ),
+        "devices": lambda: "ls -l /dev/accel* /dev/vfio/*",
+        "container": lambda: (
+            "docker run --privileged --network=host --shm-size=16g --ulimit memlock=-1 IMAGE"
+        ),
+        "everywhere": lambda: "gcloud compute tpus tpu-vm ssh NAME --worker=all --command='python train.py'",
+        "create_vm": lambda: (
+            f"gcloud compute tpus tpu-vm create NAME --accelerator-type={row.accelerator_type}"
+            f" --version={row.runtime_version}"
+        ),
+        "topology": lambda: _topology(row),
+    }
+    return values[name]() if name in values else hit.groups.get(name, "")
 
 
 def _merged(ranked: list[Finding]) -> list[Finding]:

@@ -1,22 +1,25 @@
-"""Explains a missing name or module, with the tables of which releases have which names."""
+"""Explains what a report says is missing: a name, a module, or a release that an installer couldn't find."""
 
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from tpuenv._internal.compat import companions, names, rules
-from tpuenv._internal.compat.families import is_built_against
+from tpuenv._internal.compat import companions, matched, names, releases, rules
+from tpuenv._internal.compat.families import framework_of, is_built_against
 from tpuenv._internal.compat.names import ITSELF, Life, Table
 from tpuenv._internal.compat.releases import FRAMEWORKS, LIBTPUS, STACK
 from tpuenv._internal.doctor import projects, stacks
-from tpuenv._internal.doctor.context import COLLECT, Context
+from tpuenv._internal.doctor.context import COLLECT, NEWEST, Context
 from tpuenv._internal.doctor.report import Hit
 from tpuenv._internal.model.finding import Finding
 from tpuenv._internal.utils.ui import display
 
 SCORE = 82
 _SEE_INSTALL = "Look for an error in the install's output."
+_REQUEST_SCORE = 75
 
 
 def findings(context: Context) -> Iterator[Finding]:
@@ -25,6 +28,8 @@ def findings(context: Context) -> Iterator[Finding]:
         # A missing libtpu is explained by the table of symptoms.
         if module != "libtpu":
             yield _explain(context, module, name, hit)
+    for name, hit in context.report.requests.items():
+        yield _not_on_index(context, canonicalize_name(name), hit)
 
 
 def _explain(context: Context, module: str, name: str, hit: Hit) -> Finding:
@@ -173,4 +178,42 @@ def _half_imported(context: Context, package: str, full: str, base: Finding) -> 
         packages=(package, *(rule.other for rule in limits)),
         fix=fix,
         check="Restart the kernel: the first import in a new process shows the real error.",
+    )
+
+
+def _not_on_index(context: Context, package: str, hit: Hit) -> Finding:
+    """Tells a release that is gone from one that only doesn't exist for this Python."""
+    try:
+        bounds = SpecifierSet(hit.groups.get("bounds", "").rstrip(",."))
+    except InvalidSpecifier:
+        bounds = SpecifierSet()
+    asked = f"{display(package)}{bounds}"
+    framework = framework_of(package) or context.framework
+    known = matched.available(package, allowed=bounds)
+    fix = context.install(framework, None if package in LIBTPUS else NEWEST)
+    if package not in releases.STACK:
+        fix = f"pip index versions {package}"
+    elif package == framework and known:
+        fix = context.install(framework, known[-1])
+    if known and (context.python is None or not matched.available(package, context.python, bounds)):
+        release = releases.table()[package][known[-1]]
+        pythons = ", ".join(release.wheels) or release.python or "3"
+        kind, cause = "unsupported-python", f"{asked} exists, but only for Python {pythons} on Linux x86-64."
+    elif known and "not-linux" in context.facts:
+        kind, cause = "unavailable-package", f"{asked} is built only for Linux x86-64."
+    elif package in LIBTPUS:
+        kind = "unavailable-package"
+        cause = f"{asked} is not on PyPI: it comes from Google's page, which -f names."
+    elif "skipped-for-python" in context.facts and package not in releases.STACK:
+        kind, cause = "unsupported-python", f"{asked} needs another release of Python."
+    else:
+        kind, cause = "unavailable-package", f"The index has no {asked}. Nightly and old builds are removed."
+    return Finding(
+        kind=kind,
+        severity="error",
+        score=_REQUEST_SCORE,
+        cause=cause,
+        evidence=(hit.line,),
+        packages=(package,),
+        fix=fix,
     )

@@ -1,17 +1,23 @@
-"""What is kept of a report, however long: versions, the first line of each symptom, and missing names."""
+"""What is kept of a report, however long: versions, the first line of each symptom, and missing names.
+
+The known messages and their causes come from `data/symptoms/` and `data/signs.toml`.
+"""
 
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from typing import IO, cast
 
-from tpuenv._internal.doctor import symptoms
+import msgspec
+import tomli
+
 from tpuenv._internal.logs import pasted
 from tpuenv._internal.logs.versions import Versions
 from tpuenv._internal.model.certificate import Certificate
-from tpuenv._internal.utils import files, logins, ui
+from tpuenv._internal.utils import files, logins, places, ui
 
 MAX_EVIDENCE = 240
 MAX_NAMES = 20
@@ -46,6 +52,46 @@ _MACHINE = {
         r"tpu-(?:vm-(?:v4-)?(?:base|pt-[\d.]+|tf-[\d.]+)|ubuntu2[02]04-base)|v2-alpha[\w-]{0,20}"
     ),
 }
+
+
+class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    kind: str
+    score: int
+    cause: str
+    fix: str
+    check: str = ""
+    packages: tuple[str, ...] = ()
+    given: dict[str, int] = msgspec.field(name="if", default_factory=dict)
+    last_resort: bool = False
+    """It counts only when nothing else explains the failure."""
+
+
+class Symptom(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    match: tuple[str, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    harmless: str = ""
+    vague: bool = False
+    """It is tried last, and on error lines alone."""
+
+
+@cache
+def symptoms() -> dict[str, Symptom]:
+    """Gives every symptom by name. A sign, from `signs.toml`, is a symptom with no cause."""
+    signs = tomli.loads((places.DATA / "signs.toml").read_text(encoding="utf-8"))
+    found = {name: Symptom(tuple(patterns)) for name, patterns in signs.items()}
+    for path in sorted(places.DATA.glob("symptoms/*.toml")):
+        found |= msgspec.convert(tomli.loads(path.read_text(encoding="utf-8")), dict[str, Symptom])
+    return found
+
+
+@cache
+def patterns(name: str) -> list[re.Pattern[str]]:
+    symptom = symptoms()[name]
+    return [re.compile(pattern, re.IGNORECASE if symptom.vague else 0) for pattern in symptom.match]
+
+
+def _search(name: str, text: str) -> re.Match[str] | None:
+    return next((found for pattern in patterns(name) if (found := pattern.search(text))), None)
 
 
 @dataclass(frozen=True)
@@ -147,9 +193,9 @@ class Report:
         self.set_environment(found.predicate.versions, found.predicate.accelerator)
 
     def _scan(self, whole: str) -> None:
-        text, table = whole, symptoms.table()
+        text, table = whole, symptoms()
         for name in (name for name in table if table[name].harmless):
-            for pattern in symptoms.patterns(name):
+            for pattern in patterns(name):
                 if found := pattern.search(text):
                     self.hits.setdefault(name, _hit(found))
                     text = pattern.sub("", text)
@@ -163,7 +209,7 @@ class Report:
             else:
                 # Harmless lines are searched for signs too, since they show what kind of machine it is.
                 scope = whole
-            if found := symptoms.search(name, scope):
+            if found := _search(name, scope):
                 self.hits[name] = _hit(found)
         self._note_missing(text)
         for found in (found for pattern in _REQUESTS for found in pattern.finditer(text)):

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from tpuenv._internal.compat.releases import LIBTPU
 from tpuenv._internal.doctor import live
 from tpuenv._internal.doctor.diagnosis import diagnose
-from tpuenv._internal.doctor.interpreter import Interpreter
+from tpuenv._internal.doctor.live import Interpreter
 from tpuenv._internal.index.wheels import Catalogue, Platform, pinned
 from tpuenv._internal.model.finding import Finding
 from tpuenv._internal.network.downloads import Store

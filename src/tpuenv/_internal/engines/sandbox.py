@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tpuenv._internal.archive import folder
+from tpuenv._internal.archive.entries import from_tar
+from tpuenv._internal.cache import disk_space, inventory
 from tpuenv._internal.debian.unpack import payload
-from tpuenv._internal.engines import overlays, rootfs
+from tpuenv._internal.engines import overlays
 from tpuenv._internal.engines.base import Container, Unavailable
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.oci.image import Image, environment
-from tpuenv._internal.utils import files, process
+from tpuenv._internal.oci.image import Image, Layer, environment
+from tpuenv._internal.utils import files, parallel, process, ui
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import OutsideError
 
@@ -35,12 +37,43 @@ def _isolation() -> list[str]:
 @contextmanager
 def _root(image: Image) -> Iterator[Path]:
     with image.cache.scratch() as root:
-        rootfs.assemble(image, root)
+        assemble(image, root)
         for name in ("proc", "dev", "sys", "tmp", "root"):
             (root / name).mkdir(exist_ok=True)
         files.write(root / "etc/hosts", _LOOPBACK_ONLY)
         files.write(root / "etc/resolv.conf", b"")
         yield root
+
+
+def assemble(image: Image, root: Path) -> None:
+    """Fills `root` with the image's files. Each layer is unpacked once, and hard links do the rest.
+
+    It shares its files with the cache, so it may only be mounted read-only.
+    """
+    largest_first = sorted(image.layers, key=lambda layer: -layer.size)
+    found = parallel.each(lambda layer: image.cache.find_tree(layer.digest), largest_first, parallel.cores())
+    if missing := [layer for layer, tree in zip(largest_first, found, strict=True) if tree is None]:
+        disk_space.require(image.cache, "Unpacking the image", sum(layer.unpacked_size for layer in missing))
+        size = sum(layer.size for layer in missing)
+        with ui.progress(f"Unpacking {ui.count(len(missing), 'layer')}", size) as advance:
+
+            def unpack(layer: Layer) -> None:
+                _unpack(image, layer)
+                advance(layer.size)
+
+            parallel.each(unpack, missing, parallel.cores())
+    for layer in image.layers:
+        folder.overlay(str(image.cache.path("trees", layer.digest)), str(root))
+    (root / inventory.NAME).unlink(missing_ok=True)
+
+
+def _unpack(image: Image, layer: Layer) -> None:
+    def fill(tree: Path) -> None:
+        with image.members(layer) as archive:
+            folder.write(from_tar(archive), tree)
+
+    pins = (*image.lock.conda, *image.lock.wheels)
+    image.cache.tree(layer.digest, fill, [pin.sha256 for pin in pins if pin.layer == layer.name])
 
 
 def _variables(image: Image, container: Container) -> list[str]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.layers import plan, variants
 from tpuenv._internal.layers.variants import Variant
-from tpuenv._internal.model import machine, shipped
+from tpuenv._internal.model import machine, project
 from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.model.manifest import PREFIX, Manifest, Pin, Wheel
 from tpuenv._internal.network.downloads import Store
@@ -25,7 +25,7 @@ def fitting_target(tpu: Tpu | None) -> str:
     platform = machine.platform()
     if not (tpu or platform):
         raise InputError("This machine has no TPU to choose a target by.", "Name one from `tpuenv list`.")
-    name = shipped.best(shipped.locks(), platform, tpu.generation if tpu else "").target
+    name = project.best_lock(project.shipped_locks(), platform, tpu.generation if tpu else "").target
     ui.say(f"Taking {name}, for {tpu or platform}")
     return name
 
@@ -42,7 +42,7 @@ def warn_of_limits(lock: Manifest, tpu: Tpu | None) -> None:
 
 def _warn_of_tpu(lock: Manifest, tpu: Tpu) -> None:
     if not lock.accelerator.startswith(f"{tpu.generation}-"):
-        fitting = shipped.best(shipped.locks(), machine.platform(), tpu.generation).target
+        fitting = project.best_lock(project.shipped_locks(), machine.platform(), tpu.generation).target
         ui.warn(f"{lock.target} is for a {lock.accelerator}, and this machine has {tpu}; {fitting} fits best")
     for pid, command in tpu.holders().items():
         if pid in machine.ancestors() or "kernel" in command:

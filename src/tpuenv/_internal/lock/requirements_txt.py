@@ -36,8 +36,8 @@ def body(
 
 def digest(text: str) -> str:
     """Hashes what pip reads. Comments, spacing and line ends don't count."""
-    words = [word for line in text.splitlines() for word in line.partition("#")[0].split() if word != "\\"]
-    return files.digest(" ".join(words).encode())
+    tokens = [one for line in text.splitlines() for one in line.partition("#")[0].split() if one != "\\"]
+    return files.digest(" ".join(tokens).encode())
 
 
 def header(lock: Manifest) -> str:

@@ -1,9 +1,11 @@
-"""From a target to its lock. `make` lists the steps, and the rest of the file has them in that order."""
+"""Makes a target's lock, and saves it. `make` lists its steps, which follow it in that order."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tpuenv._internal.compat.releases import LIBTPU
 from tpuenv._internal.conda.interpreter import interpreter
 from tpuenv._internal.context import secrets
 from tpuenv._internal.context.package_source import Survey
@@ -11,7 +13,9 @@ from tpuenv._internal.index import origins
 from tpuenv._internal.index.wheels import pinned, today
 from tpuenv._internal.lock import (
     build_tools,
+    freshness,
     layers,
+    lockfile,
     requirements_txt,
     runtimes,
 )
@@ -169,3 +173,58 @@ def _unless_only_the_date_moved(start: Start, made: Manifest) -> Manifest:
     if previous and not (start.is_dated or start.parent) and replace(made, as_of=previous.as_of) == previous:
         return previous
     return made
+
+
+@dataclass(frozen=True)
+class Update:
+    before: Manifest | None
+    after: Manifest
+    unfetched: list[str]
+    """Why each runtime that was to be fetched couldn't be."""
+
+    def moves(self) -> list[tuple[str, str | None, str | None]]:
+        """Lists each package whose version changed, with the old version and the new."""
+        old, new = _versions(self.before), _versions(self.after)
+        names = sorted(old.keys() | new.keys())
+        return [(name, old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)]
+
+
+def _versions(lock: Manifest | None) -> dict[str, str]:
+    if lock is None:
+        return {}
+    return {pin.name: pin.version for pin in lock.conda} | lock.wanted_versions
+
+
+def save(
+    project: Project, target: Target, lock: Lock, store: Store, options: Options, fetch_runtimes: bool
+) -> Update:
+    """Makes `lock` the target's. Its files are written only if they change."""
+    before = lockfile.read(project, target)
+    unfetched: list[str] = []
+    if fetch_runtimes:
+        fetched, unfetched = runtimes.fetch(lock.manifest, store)
+        lock = Lock(fetched, lock.body, lock.behind)
+    if lock != before or freshness.problems(project, target):
+        lockfile.write(project, target, lock, options.overwrite)
+    for one in lock.behind:
+        ui.say(str(one))
+    for name in sorted(options.upgrade_packages - _versions(lock.manifest).keys()):
+        ui.warn(f"{target.name} has no package {name} to upgrade")
+    return Update(before.manifest if before else None, lock.manifest, unfetched)
+
+
+def current_or_new(project: Project, target: Target, store: Store, options: Options) -> Lock:
+    """Gives the lock as it is, unless it is stale or lacks a libtpu that the index might have by now."""
+    existing = lockfile.read(project, target)
+    lacks_libtpu = existing and any(one.name == LIBTPU for one in existing.manifest.unpinned)
+    if existing is None or lacks_libtpu or freshness.problems(project, target):
+        return make(project, target, store, options)
+    return existing
+
+
+def renew(project: Project, target: Target, store: Store) -> None:
+    """Locks a stale target again, moving as few pins as it can, and says which."""
+    for stale in freshness.to_relock(project, target):
+        lock = make(project, stale, store)
+        for name, before, after in save(project, stale, lock, store, Options(), fetch_runtimes=False).moves():
+            ui.say(f"  {name}: {before or 'new'} -> {after or 'removed'}")

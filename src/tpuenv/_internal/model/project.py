@@ -1,9 +1,12 @@
 """Finding targets and their locks: those in the project's folder first, then the shipped ones."""
 
 import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
+from tpuenv._internal.compat.releases import FRAMEWORKS
 from tpuenv._internal.model import manifest, target
 from tpuenv._internal.model.manifest import Manifest
 from tpuenv._internal.model.target import Target
@@ -128,3 +131,23 @@ class Project:
 def _suggest(wanted: str, known: dict[str, Path]) -> str:
     near = difflib.get_close_matches(wanted, known, 1)
     return f"Did you mean {near[0]!r}?" if near else f"The targets are: {', '.join(known)}."
+
+
+@cache
+def shipped_locks() -> list[Manifest]:
+    project = Project(places.bundled())
+    return [project.lock(project.target(name)) for name in project.files()]
+
+
+def best_lock(among: Iterable[Manifest], platform: str | None, generation: str) -> Manifest:
+    """Chooses the lock that suits a machine best.
+
+    The chip counts most, if it is known. Then come the platform, having both frameworks, and being new.
+    """
+
+    def fit(lock: Manifest) -> tuple[object, ...]:
+        frameworks = sum(name in lock.versions for name in FRAMEWORKS)
+        same_chip = lock.accelerator.startswith(f"{generation}-")
+        return same_chip, lock.target.startswith(platform or "tpu-vm"), frameworks, lock.as_of
+
+    return max(among, key=fit)

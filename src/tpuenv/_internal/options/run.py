@@ -7,6 +7,8 @@ from tpuenv._internal.options.declaring import Command, Keyword, Option, Options
 from tpuenv._internal.options.shared import Building, Engine, Env, PassingLevel, Trusting
 
 SliceKind = Literal["tpu-vm", "instance", "group", "regional-group"]
+DEFAULT_GRACE = 120
+DEFAULT_RESTARTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +49,12 @@ class GkeOptions(Options):
     ] = ()
     queue: Annotated[str | None, Option("Kueue's local queue", metavar="NAME")] = None
     restarts: Annotated[
-        int | None, Option("after a failure or a preemption; default: 3", bounds=(0, 1_000_000), metavar="N")
+        int | None,
+        Option(
+            f"after a failure or a preemption; default: {DEFAULT_RESTARTS}",
+            bounds=(0, 1_000_000),
+            metavar="N",
+        ),
     ] = None
 
 
@@ -74,7 +81,7 @@ class RunOptions(SliceOptions, GkeOptions, Trusting, Building):
         False
     )
     name: Annotated[str | None, Option("of the container or the JobSet")] = None
-    grace: Annotated[int | None, Seconds("from SIGTERM to SIGKILL; default: 120")] = None
+    grace: Annotated[int | None, Seconds(f"from SIGTERM to SIGKILL; default: {DEFAULT_GRACE}")] = None
     root: Annotated[bool, Option("run as root, and not as you")] = False
     sudo: Annotated[bool, Option("call Docker through sudo")] = False
     privileged: Annotated[bool, Option("grant every privilege, for chips that don't open with less")] = False

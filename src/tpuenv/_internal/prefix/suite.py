@@ -13,7 +13,7 @@ _OF_ANOTHER_PYTHON = ("PYTHONHOME", "PYTHONPATH", "TPU_LIBRARY_PATH", "VIRTUAL_E
 
 
 def environment(prefix: Path, more: Mapping[str, str]) -> dict[str, str]:
-    # The Python of a prefix from release 0.1.0 doesn't correct all of these by itself.
+    # The Python of an older prefix doesn't correct all of these by itself.
     variables = machine.corrected_variables(os.environ)
     inherited = {name: value for name, value in variables.items() if name not in _OF_ANOTHER_PYTHON}
     return inherited | {"PATH": f"{prefix}/bin{os.pathsep}{os.environ.get('PATH', '')}", **more}

@@ -98,7 +98,7 @@ def workspace(goal: Path) -> Iterator[Path]:
 
 
 def clear_old_work(prefix: Path, warn: Callable[[str], None]) -> None:
-    """Deals with what a killed install of release 0.1.0 left beside the prefix."""
+    """Deals with a folder `.NAME-RANDOM` beside the prefix, which an older install left if it was killed."""
     pattern = re.compile(re.escape(f".{prefix.name}-") + "[a-z0-9_]{8}")
     for work in prefix.parent.glob(".*"):
         if not (pattern.fullmatch(work.name) and work.is_dir() and os.access(work, os.R_OK | os.W_OK)):

@@ -1,4 +1,4 @@
-"""What a prefix of release 0.1.0 should hold. That release kept no record of the files that it installed."""
+"""What an older prefix should hold, which lacks the record of the files that were installed."""
 
 import hashlib
 from pathlib import Path

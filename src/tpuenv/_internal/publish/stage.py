@@ -1,13 +1,18 @@
-"""The publish stage. The order matters: no tag names an image before its evidence is there."""
+"""Pushing an image, with its evidence or under a tag of the user's own.
 
+The order matters: no published tag names an image before its evidence is there.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tpuenv._internal.certify import records
 from tpuenv._internal.model.certificate import Certificate, Level, shortfall
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci import reference
-from tpuenv._internal.oci.image import Image
+from tpuenv._internal.oci.image import NO_TPU, Image
 from tpuenv._internal.oci.reference import Reference
 from tpuenv._internal.publish import sbom
 from tpuenv._internal.publish.signing import Signer
@@ -16,8 +21,11 @@ from tpuenv._internal.registry import attachments
 from tpuenv._internal.registry.attachments import Attachment
 from tpuenv._internal.registry.client import Repository
 from tpuenv._internal.registry.push import Push
-from tpuenv._internal.utils import files
+from tpuenv._internal.utils import files, places
 from tpuenv.errors import FaultError, InputError
+
+_DATED = r"-\d{8}-(?P<start>[0-9a-f]{12})"
+_OF_ATTACHMENTS = r"sha256-[0-9a-f]{64}(\..*)?"
 
 
 def destination(repository: str) -> Reference:
@@ -85,3 +93,55 @@ def _documents(certificates: Sequence[Certificate], signer: Signer | None) -> di
 
 def _signed(media_type: str, content: bytes, signer: Signer | None) -> Attachment:
     return Attachment(media_type, content, signer.sign(content) if signer else b"")
+
+
+def check_own_tag(wanted: Reference, target: str) -> None:
+    """Refuses the tags that `publish` writes, whether or not they exist yet."""
+    published = rf"{re.escape(target)}({NO_TPU})?({_DATED})?"
+    if wanted.digest or not wanted.tag or re.fullmatch(f"{published}|{_OF_ATTACHMENTS}", wanted.tag):
+        raise InputError(
+            f"--push needs a tag of your own: `{wanted.tag or target}` is kept for certified images.",
+            f"Try {wanted.tagged(f'{target}-dev')}.",
+        )
+
+
+def push_uncertified(image: Image, pushing: Push, tag: str) -> None:
+    """Pushes an image under a tag of the user's own, without ever untagging a published image."""
+    repository = pushing.repository
+    _check_free(repository, tag, image)
+    pushing.image(image, [image.digest])
+    # The upload may have taken minutes, in which someone can have published.
+    _check_free(repository, tag, image)
+    pushing.tag(image, [tag])
+    # Without the note, a later push is at worst refused.
+    with suppress(OSError):
+        files.write(_note(repository, tag), dated_tag(image).encode())
+
+
+def _check_free(repository: Repository, tag: str, image: Image) -> None:
+    held = repository.digest_of(tag)
+    if held is None or held == image.digest or _keeps_its_dated_tag(repository, tag, held):
+        return
+    dated = re.search(f"{_DATED}$", tag)
+    is_dated = dated and held.startswith(f"sha256:{dated['start']}")
+    if is_dated or attachments.find(repository, held, CERTIFICATE_TYPE):
+        raise InputError(
+            f"{repository.reference.tagged(tag)} names a certified image, which --push never replaces.",
+            "Push under another tag.",
+        )
+
+
+def _keeps_its_dated_tag(repository: Repository, tag: str, held: str) -> bool:
+    """Says whether we pushed the image under `tag` and it was then published, so that `tag` may move."""
+    try:
+        dated = _note(repository, tag).read_text()
+    except (OSError, ValueError):
+        return False
+    is_other_tag = dated != tag and re.fullmatch(rf"[\w.-]+{_DATED}", dated)
+    return bool(is_other_tag) and repository.digest_of(dated) == held
+
+
+def _note(repository: Repository, tag: str) -> Path:
+    """Gives the file with the dated tag of the image that this machine last pushed under `tag`."""
+    key = files.digest(str(repository.reference.tagged(tag)).encode()).removeprefix("sha256:")
+    return places.home() / "pushed" / key

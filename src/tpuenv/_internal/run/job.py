@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.options.run import DEFAULT_GRACE
 from tpuenv.errors import InputError
-
-DEFAULT_GRACE = 120
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from tpuenv._internal.model import accelerators
-from tpuenv._internal.options.run import RunOptions
+from tpuenv._internal.options.run import DEFAULT_RESTARTS, RunOptions
 from tpuenv._internal.run import storage
 from tpuenv._internal.run.job import Job
 from tpuenv._internal.utils import ui
@@ -30,7 +30,6 @@ _RESERVATION = re.compile(
     r"(/reservationBlocks/(?P<blocks>[^/]+)(/reservationSubBlocks/(?P<subblocks>[^/]+))?)?"
 )
 _PORTS = {"runtime": 8471, "metrics": 8431}
-_RESTARTS = 3
 _TEMPORARY = "/tpuenv/tmp"
 # Programs need to write in these folders, even in a pod with no claim to keep them. Other writes fail.
 _SCRATCH = {"shm": "/dev/shm", "temporary": _TEMPORARY, "downloads": "/root/.cache", "logs": "/tmp/tpu_logs"}
@@ -200,6 +199,7 @@ def _metadata(name: str, queue: str | None, pods: int) -> dict[str, Any]:
 
 def manifest(job: Job, accelerator: str, options: RunOptions) -> dict[str, Any]:
     slices = options.slices or 1
+    restarts = DEFAULT_RESTARTS if options.restarts is None else options.restarts
     generation, _ = accelerators.split(accelerator)
     if generation not in _LABELS:
         raise InputError(f"No GKE node label is known for {accelerator}.", "Name another with --accelerator.")
@@ -227,7 +227,7 @@ def manifest(job: Job, accelerator: str, options: RunOptions) -> dict[str, Any]:
         "kind": "JobSet",
         "metadata": _metadata(job.name, options.queue, hosts * slices),
         "spec": {
-            "failurePolicy": {"maxRestarts": _RESTARTS if options.restarts is None else options.restarts},
+            "failurePolicy": {"maxRestarts": restarts},
             "replicatedJobs": [{"name": "slice", "replicas": slices, "template": template}],
         },
     }

@@ -7,13 +7,12 @@ from dataclasses import replace
 
 from tpuenv._internal.engines.mounts import Mount, mount, variable
 from tpuenv._internal.options.declaring import declarations
-from tpuenv._internal.options.run import GkeOptions, RunOptions, SliceOptions
-from tpuenv._internal.run import compile_cache
-from tpuenv._internal.run import job as jobs
+from tpuenv._internal.options.run import DEFAULT_GRACE, GkeOptions, RunOptions, SliceOptions
+from tpuenv._internal.run import storage
 from tpuenv._internal.run.container import CREDENTIALS
 from tpuenv._internal.run.gcloud import Slice
 from tpuenv._internal.run.host import Host
-from tpuenv._internal.run.job import Job
+from tpuenv._internal.run.job import Job, check_name
 from tpuenv.errors import InputError
 
 _HERE, _SLICE, _JOBSET = "this machine", "--slice", "--jobset"
@@ -104,14 +103,14 @@ class Request(RunOptions):
             env=dict(map(variable, self.env)),
             detach=self.detach,
             root=self.root,
-            grace=self.grace or jobs.DEFAULT_GRACE,
+            grace=self.grace or DEFAULT_GRACE,
             privileged=self.privileged,
         )
-        return job if self.compile_cache is None else compile_cache.kept_in(job, self.compile_cache)
+        return job if self.compile_cache is None else storage.with_compile_cache(job, self.compile_cache)
 
     def _job_name(self) -> str:
         if self.name:
-            return jobs.check_name(self.name)
+            return check_name(self.name)
         # A printed line may be run many times, and Docker refuses a name that is taken.
         if self.dry_run and self.place == _HERE:
             return ""

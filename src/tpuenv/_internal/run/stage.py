@@ -15,7 +15,7 @@ from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.network.settings import Settings
 from tpuenv._internal.oci.image import Image
-from tpuenv._internal.run import compile_cache, container, gcloud, host, signals, storage
+from tpuenv._internal.run import container, gcloud, host, signals, storage
 from tpuenv._internal.run.choice import Chosen
 from tpuenv._internal.run.job import Job
 from tpuenv._internal.run.remote import Remote
@@ -27,17 +27,24 @@ from tpuenv.errors import InputError, OutsideError
 _STDOUT = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Launch:
-    """What was started, or would be. `api.RunResult` explains the fields."""
+    """What was started, or would be."""
 
-    script: str = ""
-    command: list[str] = field(default_factory=list)
-    prepare: list[str] = field(default_factory=list)
-    manifest: dict[str, Any] | None = None
     status: int | None = None
+    """The command's exit status. It is None if nothing was started, or if it was detached."""
+    command: list[str] = field(default_factory=list)
+    """The `docker`, `podman` or `gcloud` command that starts the job. The sandbox has none."""
+    prepare: list[str] = field(default_factory=list)
+    """After a dry run, the command that comes first. A slice has one, and so has `root` under Docker."""
+    manifest: dict[str, Any] | None = None
+    """The JobSet."""
+    script: str = ""
+    """A dry run's commands as shell lines, or the JobSet as YAML."""
     follow: str = ""
+    """The shell line that shows a detached job's output."""
     stop: str = ""
+    """The shell line that stops a detached job."""
 
 
 def choose_engine(request: Request, os_path: Path, store: Store) -> Driver | Sandbox:
@@ -113,7 +120,7 @@ def _here(request: Request, job: Job, chosen: Chosen, folder: Path, engine: Driv
     env: dict[str, str | None] = {}
     if tpu:
         env.update(machine_variables())
-        compile_cache.warn_unless_shared(job, accelerator)
+        storage.warn_unless_cache_is_shared(job, accelerator)
     if "HF_TOKEN" in os.environ:
         env["HF_TOKEN"] = None
     job = on_host(replace(job, env={**env, **job.env}), caller, request.google_credentials)
@@ -189,7 +196,7 @@ def _on_slice(request: Request, job: Job, chosen: Chosen) -> Launch:
     else:
         workers, accelerator = gcloud.find(request.workers(), request.slice_kind, request.accelerator)
     chosen.admit(accelerator, request.require)
-    compile_cache.warn_unless_shared(job, accelerator, len(workers.members))
+    storage.warn_unless_cache_is_shared(job, accelerator, len(workers.members))
 
     worker = host.worker()
     worker = replace(worker, folder=worker.path(request.folder or "~"))

@@ -7,17 +7,22 @@ of ssh-agent and tmux, and Python packages that no certificate covers.
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from tpuenv._internal.engines.mounts import HUGGING_FACE, WORK, Mount
-from tpuenv._internal.run import compile_cache
+from tpuenv._internal.model import accelerators
 from tpuenv._internal.run.host import Host, shell
 from tpuenv._internal.run.job import Job
 from tpuenv._internal.utils import ui
+from tpuenv.errors import InputError
 
 _SYSTEM = ("/usr", "/etc", "/var", "/run")
 _PRIVATE, _ORDINARY, _FOR_ALL = 0o700, 0o755, 0o1777
 _UNCERTIFIED = "no certificate covers the packages that pip installed in earlier runs. To drop them, delete"
+COMPILE_CACHE = "/cache/xla"
+JAX_VARIABLE = "JAX_COMPILATION_CACHE_DIR"
+JAX_FOLDER = f"{COMPILE_CACHE}/jax"
 
 
 def _home(job: Job, host: Host) -> Mount:
@@ -55,7 +60,7 @@ def mounts(job: Job, host: Host) -> list[Mount]:
     own = [
         Mount(host.folder, WORK),
         Mount(host.hugging_face, HUGGING_FACE),
-        Mount(host.xla, compile_cache.FOLDER),
+        Mount(host.xla, COMPILE_CACHE),
         *_kept(job, host),
     ]
     return list({mount.target: mount for mount in (*own, *job.mounts)}.values())
@@ -73,7 +78,7 @@ def variables(job: Job, host: Host) -> dict[str, str]:
         "HOME": home,
         "PYTHONUSERBASE": _pip_folder(job, home),
         "HF_HOME": HUGGING_FACE,
-        compile_cache.JAX_VARIABLE: compile_cache.JAX_FOLDER,
+        JAX_VARIABLE: JAX_FOLDER,
     }
 
 
@@ -151,3 +156,31 @@ def announce(job: Job, host: Host, *, has_volumes: bool = True) -> None:
             ui.say(f"The job's {names[mount.target]} is kept in {shell([mount.source])}")
     if has_volumes and volumes(job):
         ui.say(f"What root changes in the system is kept in the volumes {' '.join(volumes(job).values())}")
+
+
+def with_compile_cache(job: Job, location: str) -> Job:
+    """Gives the job a cache at `location`, which is a bucket's URL or a source as `--mount` takes it."""
+    if _has_own_compile_cache(job):
+        raise InputError(
+            f"--compile-cache and your own {JAX_VARIABLE} or {COMPILE_CACHE} disagree.", "Choose one."
+        )
+    if location.startswith("gs://"):
+        return replace(job, env={JAX_VARIABLE: location, **job.env})
+    if not location or "://" in location:
+        raise InputError(f"{ui.brief(location)!r} can't hold a cache.", "Give a folder, or gs://BUCKET/PATH.")
+    mounts = [*job.mounts, Mount(location, COMPILE_CACHE)]
+    return replace(job, mounts=mounts, env={JAX_VARIABLE: JAX_FOLDER, **job.env})
+
+
+def warn_unless_cache_is_shared(job: Job, accelerator: str, hosts: int | None = None) -> None:
+    """Of a job's processes, only the first writes jax's cache, and all of them read it."""
+    row = accelerators.table().get(accelerator)
+    if (hosts or (row.hosts if row else 1)) > 1 and not _has_own_compile_cache(job):
+        ui.warn(
+            "jax fills its compilation cache on one worker alone, so the others compile in every run. "
+            "Give --compile-cache a bucket, or a folder that all of them share"
+        )
+
+
+def _has_own_compile_cache(job: Job) -> bool:
+    return JAX_VARIABLE in job.env or any(mount.target in (COMPILE_CACHE, JAX_FOLDER) for mount in job.mounts)
