@@ -101,6 +101,28 @@ def fuzz(session: nox.Session) -> None:
     session.run("python", "-m", "ci.fuzz", *session.posargs, env=INDEX_ONLY)
 
 
+@nox.session
+def memory(session: nox.Session) -> None:
+    """Score the open compiler against what real TPUs did. Options after -- go to `python -m ci.memory`."""
+    session.install("-e", ".")
+    session.run("python", "-m", "ci.memory", *session.posargs, env=INDEX_ONLY)
+
+
+@nox.session
+def native(session: nox.Session) -> None:
+    """Build the virtual TPU's library from its C source. With `-- --check`, fail if that would change it."""
+    session.install("ziglang==0.17.1")
+    library = Path("smoke/virtual/client/libvirtualtpu.so")
+    built = Path(session.create_tmp(), library.name)
+    compiler = ["python", "-m", "ziglang", "cc", "-target", "x86_64-linux-gnu"]
+    flags = ["-shared", "-nostdlib", "-fno-stack-protector", "-O2", "-s", "-Wall", "-Werror"]
+    session.run(*compiler, *flags, "-o", str(built), str(library.with_name("native.c")))
+    if "--check" not in session.posargs:
+        library.write_bytes(built.read_bytes())
+    elif library.read_bytes() != built.read_bytes():
+        session.error(f"{library} is not what its source gives. Run `nox -s native`.")
+
+
 @nox.session(name="doctor-fixes")
 def doctor_fixes(session: nox.Session) -> None:
     """Break real environments, and count how many doctor's first fix repairs. Options go after --."""

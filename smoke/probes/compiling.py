@@ -105,7 +105,7 @@ class TorchXla:
         start = _start_compiling(self._target)
         executable = self._plugin.compile(self._topology, program, hlo.spmd_options(len(self._kinds)))
         seconds = _finish_compiling(start)
-        collectives = hlo.collectives_in_proto(*self._plugin.optimised_program(executable))
+        collectives = hlo.collectives_in_module(hlo.module_of(*self._plugin.optimised_program(executable)))
         memory = self._plugin.memory(executable)
         return {**self.describe(), "collectives": collectives, "memory": memory, "seconds": seconds}
 

@@ -4,10 +4,12 @@
 | --- | --- |
 | `supervisor` | the process that starts the user's command, follows it and ends it |
 | `report`, `findings` | what the supervisor makes of the `journal`, to which every process writes |
-| `stage`, `chips` | the folder, variables and files that show a process the machine |
-| `hooks` | what runs as each Python process starts, and puts `client` under the frameworks |
-| `client/` | a PJRT client, written into libtpu's own table of functions |
-| `cpu/` | a helper process that computes small values |
+| `stage`, `chips`, `hardware` | the folder, variables, files and figures that show a process the machine |
+| `hooks` | what runs as each Python process starts |
+| `client/` | the PJRT client, which frameworks load in place of libtpu |
+| `compilers/`, `memory/` | what compiles a program, and estimates its memory |
+| `cpu/` | what computes small values |
+| `helpers` | the processes in which the last two run |
 
 Only the standard library is imported before a framework is.
 """

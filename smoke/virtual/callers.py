@@ -29,14 +29,16 @@ class Callers:
     def __init__(self, start: Path) -> None:
         self._start = f"{start}{os.sep}"
 
-    def line(self, frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
+    def line(self, frames: Iterable[tuple[str, int]] | None = None) -> str:
         """The innermost line of the user's own files, or else of a package that is no framework.
 
-        `frames` run from the inside out, and are by default this thread's.
+        `frames` are files and lines from the inside out, and are by default this thread's.
         """
         in_package = ""
-        for frame, number in _stack() if frames is None else frames:
-            owner, path = _origin(frame.f_code.co_filename)
+        if frames is None:
+            frames = ((frame.f_code.co_filename, number) for frame, number in _stack())
+        for file, number in frames:
+            owner, path = _origin(file)
             if owner == "user":
                 return f"{path.removeprefix(self._start)}:{number}"
             if owner == "package" and not in_package:

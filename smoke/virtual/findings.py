@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 import signal
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..model.spec import Accelerator
 from .history import Ending, History, Step
 from .journal import Event
 
 Finding = dict[str, Any]
 _SCORES = {"error": 90, "warning": 30, "note": 0}
-_NEARLY_FULL = 0.95
+_NEARLY_FULL, _MUCH_PADDING = 0.95, 0.05
 # Older libtpus list a refused program's largest arrays.
 _ALLOCATION = re.compile(r"\d+\. Size: (\S+)\n(?:\s+Operator: (.*)\n)?\s+Shape: (\w+\[[\d,]*\])")
 _NO_NETWORK = re.compile(
@@ -22,25 +22,26 @@ _NO_NETWORK = re.compile(
 )
 
 
-def find(
-    verdict: str, history: History, ending: Ending, failure: Event | None, accelerator: Accelerator
-) -> list[Finding]:
+def find(verdict: str, history: History, ending: Ending, failure: Event | None) -> list[Finding]:
     """The cause of a bad verdict comes first."""
     found = []
     if failure and verdict == "out-of-memory":
         found.append(_overflow(failure, history))
     elif failure:
-        found.append(_refusal(failure, accelerator))
+        found.append(_refusal(failure))
     elif verdict == "timed-out":
         found.append(_timeout(history, ending))
     elif verdict == "no-tpu-work":
         found.append(_no_work(history))
+    elif verdict == "cannot-tell":
+        found.append(_undecided(history))
     elif verdict != "fits":
         found += _crash(verdict, history, ending)
     found += [_recompilation(step) for step in history.steps.values() if step.keeps_compiling][:5]
     found += _replicated(history)
     found += _on_host(history)
-    if verdict == "fits":
+    found += _padding(failure if verdict == "out-of-memory" else history.peak, history)
+    if verdict in ("fits", "cannot-tell"):
         found += _reservations(history, ending)
     return found
 
@@ -70,45 +71,58 @@ def _gist(message: str) -> str:
 
 
 def _overflow(failure: Event, history: History) -> Finding:
+    needs = size(failure["bytes"])
+    if failure["low_bytes"] < failure["high_bytes"]:
+        needs = f"about {needs}, and at least {size(failure['low_bytes'])}"
     cause = (
-        f"With {failure['during']}{_at(failure['line'])}, a chip needs {size(failure['bytes'])}, "
-        f"and it has {size(history.limit)}."
+        f"With {failure['during']}{_at(failure['line'])}, a chip needs {needs}. It has {size(history.limit)}."
     )
-    evidence = [] if "parts" in failure else [_gist(failure["message"])]
+    evidence = []
     for allocated, operator, shape in _ALLOCATION.findall(failure["message"])[:5]:
         named = re.search(r'op_name="([^"]*)"', operator)
         evidence.append(f"{allocated}: {shape}, inside the program" + (f" ({named[1]})" if named else ""))
-    for array in failure["arrays"]:
-        if array["bytes"] >= history.limit / 1000:
-            count = f"{array['count']} x " if array["count"] > 1 else ""
-            name = f" ({array['name']})" if array["name"] else ""
-            made = f", made at {array['line']}" if array["line"] else ""
-            evidence.append(f"{size(array['bytes'])}: {count}{array['shape']}{name}{made}")
-    parts = failure.get("parts") or {
-        "temporaries": failure["bytes"] - failure["live"],
-        "arguments": failure["live"],
-    }
+    return _finding("out-of-memory", "error", cause, _what_to_try(failure["parts"]), evidence)
+
+
+def _undecided(history: History) -> Finding:
+    moment = history.riskiest or {}
+    cause = (
+        f"With {moment['during']}{_at(moment['line'])}, a chip needs between {size(moment['low_bytes'])} and "
+        f"{size(moment['high_bytes'])}. It has {size(history.limit)}, which is inside that range."
+    )
+    fix = f"{_what_to_try(moment['parts'])} Where the image has libtpu, its compiler decides this."
+    return _finding("cannot-tell", "error", cause, fix)
+
+
+def _padding(peak: Event | None, history: History) -> Iterator[Finding]:
+    if peak and peak["padding_bytes"] > _MUCH_PADDING * history.limit:
+        worst = peak["most_padded"]
+        cause = (
+            f"{size(peak['padding_bytes'])} of the peak is padding, since a TPU stores arrays in 8x128 tiles."
+        )
+        evidence = [f"{size(worst['padding_bytes'])} in {worst['shape']}{_at(worst['line'])}"]
+        fix = "Give that array one axis that is a multiple of 128, and another that is a multiple of 8."
+        yield _finding("padding", "warning", cause, fix, evidence)
+
+
+def _what_to_try(parts: dict[str, int]) -> str:
     fixes = {
         "temporaries": "Lower the batch or sequence length, accumulate gradients, or rematerialise layers.",
         "arguments": "Shard the weights and the optimiser's state over more devices, or use bfloat16.",
         "outputs": "Make the array sharded from the start, or donate the argument that it replaces.",
         "other": "Delete the arrays that are no longer needed, or shard them over the devices.",
     }
-    fix = f"{fixes[max(parts, key=parts.__getitem__)]} `--smallest` finds a slice that fits."
-    return _finding("out-of-memory", "error", cause, fix, evidence)
+    return f"{fixes[max(parts, key=parts.__getitem__)]} `--smallest` and `--largest` find what fits."
 
 
-def _refusal(failure: Event, accelerator: Accelerator) -> Finding:
+def _refusal(failure: Event) -> Finding:
     message = failure["message"]
     if failure["kind"] == "unsupported":
         lack = message.splitlines()[0].rstrip(".:")
         cause = f"{lack}{_at(failure['line'])}. A real TPU may have no trouble here."
         fix = "Rehearse without that call, and report it to tpuenv."
         return _finding("unsupported", "error", cause, fix, message.splitlines()[1:][-3:])
-    if failure["kind"] == "unknown-accelerator":
-        cause = f"This framework's libtpu can't describe {accelerator.name}."
-        return _finding("version-skew", "error", cause, "Use a target with a newer libtpu.", [_gist(message)])
-    cause = f"libtpu refused to compile {failure['during']}{_at(failure['line'])}."
+    cause = f"The compiler refused {failure['during']}{_at(failure['line'])}."
     if re.search("vmem", message[:600], re.IGNORECASE):
         fix = (
             "A kernel's blocks don't fit the chip's vector memory, on a slice of any size. Make them smaller."
@@ -129,7 +143,7 @@ def _timeout(history: History, ending: Ending) -> Finding:
 
 
 def _no_work(history: History) -> Finding:
-    if history.limit:
+    if history.found_tpu:
         cause = "The command found the TPU, and ran no program on it."
         fix = "Rehearse at least one step. torch_xla runs nothing before `torch_xla.sync()`."
     else:
@@ -156,7 +170,7 @@ def _crash(verdict: str, history: History, ending: Ending) -> Iterator[Finding]:
         cause = f"The command was killed: {signal.strsignal(-status)}."
     else:
         cause = f"The command ended with status {status}."
-    fix = "Mend it, and rehearse again."
+    fix = "Fix it, and rehearse again."
     if _NO_NETWORK.search(ending.output[-6000:]):
         fix = "A rehearsal has no network. Download the data first, or build the model from its config."
     elif "Read-only file system" in ending.output[-6000:]:
@@ -171,16 +185,18 @@ def _crash(verdict: str, history: History, ending: Ending) -> Iterator[Finding]:
         cause = (
             f"Before that it read a placeholder{_at(last['line'])}, so a real TPU may have no trouble here."
         )
-        yield _finding("placeholder", "note", cause, "Leave out any check of that value while you rehearse.")
+        reasons = [one["reason"] for one in history.notes.get("not-computed", [])]
+        fix = "Leave out any check of that value while you rehearse."
+        yield _finding("placeholder", "note", cause, fix, reasons[-3:])
 
 
 def _recompilation(step: Step) -> Finding:
     compiled = step.heaviest
     seen = [one["arrays"] for one in step.arguments]
-    unchanged = set.intersection(*map(set, seen)) if seen else set()
-    changing = [
-        ", ".join(list(dict.fromkeys(x for x in arrays if x not in unchanged))[:3]) for arrays in seen
-    ]
+    counts = Counter(array for arrays in seen for array in set(arrays))
+    # The first compiles differ from the rest in other arrays too, such as an optimiser's new state.
+    rare = {array for array, count in counts.items() if count <= max(1, len(seen) // 4)}
+    changing = [", ".join([one for one in dict.fromkeys(arrays) if one in rare][:3]) for arrays in seen]
     shapes = list(dict.fromkeys(filter(None, changing)))
     cause = (
         f"{compiled['name']}{_at(compiled['line'])} was compiled {step.compiles} times in {step.runs} runs, "
@@ -239,7 +255,7 @@ def _reservations(history: History, ending: Ending) -> Iterator[Finding]:
         kind = "out-of-memory" if caught[0]["kind"] == "out-of-memory" else "compile-error"
         fix = "Check that what it did instead is what you want."
         yield _finding(kind, "warning", cause, fix, [_gist(caught[0]["message"])])
-    if history.peak and history.peak["bytes"] > _NEARLY_FULL * history.limit:
+    if history.peak and history.high_bytes <= history.limit < history.peak["bytes"] / _NEARLY_FULL:
         cause = "The chip is nearly full, and a real one also loses some memory to gaps between arrays."
         yield _finding("nearly-full", "warning", cause, "Leave a few percent free.")
     if ending.how == "repeating":

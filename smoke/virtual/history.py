@@ -9,8 +9,9 @@ from typing import Literal
 
 from .journal import Event
 
-#: A healthy step compiles up to three times: twice while its state settles, and once for a last short batch.
-STEP_COMPILES = 4
+#: A healthy step compiles a few times: while its state settles, when it logs, and for a last short batch. So
+#: these many compiles are too many for a step that compiles on most of its runs, and for any step.
+EARLY_COMPILES, STEP_COMPILES = 4, 8
 #: jax compiles each of its own operations once for each shape, and a model has many shapes.
 OPERATION_COMPILES = 40
 #: This many runs of one program, with nothing new between, make a loop.
@@ -63,7 +64,9 @@ class Step:
 
     @property
     def keeps_compiling(self) -> bool:
-        return self.compiles >= (OPERATION_COMPILES if self.heaviest["is_operation"] else STEP_COMPILES)
+        if self.heaviest["is_operation"]:
+            return self.compiles >= OPERATION_COMPILES
+        return self.compiles >= (EARLY_COMPILES if 2 * self.compiles > self.runs else STEP_COMPILES)
 
 
 def program_bytes(compiled: Event) -> int:
@@ -73,11 +76,15 @@ def program_bytes(compiled: Event) -> int:
 
 
 class History:
-    def __init__(self) -> None:
-        self.limit = 0
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.found_tpu = False
         self.workers: set[int] = set()
         self.steps: dict[str, Step] = {}
+        #: The moments at which the estimate was highest, and at which the top of its range was.
         self.peak: Event | None = None
+        self.riskiest: Event | None = None
+        self.low_bytes = 0
         self.failures: list[Event] = []
         #: By process, the last failure after which it ran nothing.
         self.standing: dict[int, Event] = {}
@@ -95,6 +102,10 @@ class History:
         return any(step.runs for step in self.steps.values())
 
     @property
+    def high_bytes(self) -> int:
+        return self.riskiest["high_bytes"] if self.riskiest else 0
+
+    @property
     def is_looping(self) -> bool:
         return max(self.repeats.values(), default=0) >= LOOP_RUNS
 
@@ -102,7 +113,7 @@ class History:
         event["at"] = now
         kind, pid = event["event"], event["pid"]
         if kind == "opened":
-            self.limit = event["limit"]
+            self.found_tpu = True
             self.workers.update([pid] if event["is_worker"] else [])
             self._news(now)
         elif kind == "compiling":
@@ -151,6 +162,9 @@ class History:
             self.repeats[event["pid"], event["step"]] += math.ceil(LOOP_RUNS / 10)
 
     def _peaked(self, event: Event) -> None:
+        self.low_bytes = max(self.low_bytes, event["low_bytes"])
+        if self.riskiest is None or event["high_bytes"] > self.riskiest["high_bytes"]:
+            self.riskiest = event
         if self.peak is None or event["bytes"] > self.peak["bytes"]:
             self.peak = event
             if event["bytes"] - self._peak_at_news > _NEW_PEAK * self.limit:

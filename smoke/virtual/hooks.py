@@ -1,4 +1,4 @@
-"""Runs as each Python process of a rehearsal starts. It waits for a framework to load its libtpu."""
+"""Runs as each Python process of a rehearsal starts. It adapts each framework to being alone on the slice."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import os
 import signal
 import socket
 import sys
+import threading
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -17,9 +19,9 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from ..model.machine import Machine
-from . import chips, journal, redirect
+from . import chips, host_operations, journal, redirect
 from .callers import Callers
-from .stage import Stage, load
+from .stage import LIBRARY, Stage, load
 
 #: The supervisor asks for a process's stack with this signal, which programs don't use.
 STACK_SIGNAL = signal.SIGRTMAX - 3
@@ -34,9 +36,11 @@ def install(folder: str) -> None:
     stacks = os.open(stage.folder / "stacks.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(STACK_SIGNAL, stacks)
     sys.excepthook = functools.partial(_note_exception, stage, sys.excepthook)
+    # These are about this machine, and not about the user's program or the TPU that it is meant for.
+    warnings.filterwarnings("ignore", "Transparent hugepages|libtpu Python package is not installed")
     changes: dict[str, Callable[[Stage, Any], None]] = {
-        "jaxlib.xla_client": _jax_loads_libtpu,
         "jax._src.distributed": _jax_joins_itself,
+        "libtpu": _keep_our_library,
         "torch_xla": _torch_xla,
     }
     sys.meta_path.insert(0, _AfterImport(stage, changes))
@@ -64,22 +68,9 @@ class _AfterImport:
         return spec
 
 
-def _take_over(stage: Stage, libtpu: str) -> str:
-    from .client import install
-
-    install.install(stage, libtpu)
-    return libtpu
-
-
-def _jax_loads_libtpu(stage: Stage, xla_client: Any) -> None:
-    load_plugin = xla_client.load_pjrt_plugin_dynamically
-
-    def load_ours(plugin_name: str, library_path: str) -> Any:
-        if plugin_name == "tpu" and os.path.exists(library_path):
-            _take_over(stage, library_path)
-        return load_plugin(plugin_name, library_path)
-
-    xla_client.load_pjrt_plugin_dynamically = load_ours
+def _keep_our_library(stage: Stage, libtpu: Any) -> None:
+    """Importing the package can set this variable to its own library, which would look for real chips."""
+    os.environ["TPU_LIBRARY_PATH"] = str(LIBRARY)
 
 
 def _jax_joins_itself(stage: Stage, distributed: Any) -> None:
@@ -97,14 +88,6 @@ def _jax_joins_itself(stage: Stage, distributed: Any) -> None:
 
 
 def _torch_xla(stage: Stage, torch_xla: Any) -> None:
-    plugin = getattr(torch_xla._internal.tpu, "TpuPlugin", None)
-    if os.environ.get("PJRT_DYNAMIC_PLUGINS") == "1" and plugin:
-        find = plugin.library_path
-        plugin.library_path = lambda self: _take_over(stage, find(self))
-    elif libtpu := os.environ.get("TPU_LIBRARY_PATH") or os.environ.get("PTXLA_TPU_LIBRARY_PATH"):
-        # Without plugins, the library is loaded from C++, where we can't wait for it.
-        _take_over(stage, libtpu)
-
     # torch_xla runs programs on a thread of its own, and elsewhere waits for them while it holds the
     # interpreter's lock, which our client needs. So each program ends before the call that started it does.
     native = torch_xla._XLAC
@@ -117,28 +100,19 @@ def _torch_xla(stage: Stage, torch_xla: Any) -> None:
         model._all_gather_using_all_reduce = lambda value, dim=0, groups=None, pin_layout=True: (
             model.all_gather(value, dim, groups, pin_layout=False)
         )
-    atexit.register(note_host_operations, journal.Writer(stage.folder), "")
+    atexit.register(host_operations.note, journal.Writer(stage.folder), "")
 
 
 def _waiting(start: Callable[..., Any], native: Any) -> Callable[..., Any]:
     def started_and_ended(*arguments: Any, **options: Any) -> Any:
         result = start(*arguments, **options)
-        native._xla_wait_device_ops([])
+        # On v2 and v3 each device has a thread, and the other's program may be waiting for this one's next.
+        is_one_of_several = threading.current_thread() is not threading.main_thread()
+        own = native._xla_real_devices([native._xla_get_default_device()]) if is_one_of_several else []
+        native._xla_wait_device_ops(own)
         return result
 
     return started_and_ended
-
-
-_on_host = {"aten::_local_scalar_dense"}
-
-
-def note_host_operations(notes: journal.Writer, line: str) -> None:
-    """torch_xla silently runs on the host what it can't lower, and counts it. `.item()` is counted too."""
-    native = getattr(sys.modules.get("torch_xla"), "_XLAC", None)
-    for name in native._xla_counter_names() if native else ():
-        if name.startswith("aten::") and name not in _on_host:
-            _on_host.add(name)
-            notes.note("host-operation", name=name, line=line)
 
 
 def _note_exception(
@@ -148,7 +122,7 @@ def _note_exception(
     error: BaseException,
     trace: TracebackType | None,
 ) -> None:
-    frames = list(traceback.walk_tb(trace))
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(trace)]
     journal.Writer(stage.folder).note(
         "exception",
         message=f"{kind.__name__}: {error}"[:4000],

@@ -5,35 +5,41 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..model.spec import Accelerator
 from . import findings
 from .history import Ending, History, Step, program_bytes
 from .journal import Event
+from .stage import Stage
 
-PARTS = ("arguments", "temporaries", "outputs", "other")
-# jax refuses these programs itself, before libtpu sees them.
+# jax refuses these programs itself, before a compiler sees them.
 _NOT_LOWERED = re.compile(r"Pallas TPU lowering|LoweringException|MLIR translation rule|Mosaic")
 
 
-def make(history: History, ending: Ending, accelerator: Accelerator) -> dict[str, Any]:
+def make(history: History, ending: Ending, stage: Stage) -> dict[str, Any]:
     failure = _decisive_failure(history, ending)
     verdict = _verdict(history, ending, failure)
-    peak = failure if failure and verdict == "out-of-memory" else history.peak or {}
+    peak = history.peak or {}
+    low, high = history.low_bytes, history.high_bytes
+    if failure and verdict == "out-of-memory":
+        peak, low, high = failure, failure["low_bytes"], failure["high_bytes"]
     steps = sorted(history.steps.values(), key=lambda step: (-program_bytes(step.heaviest), -step.seconds))
     placeholders = {(one["shape"], one["line"]): None for one in history.notes.get("placeholder", [])}
     return {
         "verdict": verdict,
-        "accelerator": accelerator.name,
-        "topology": accelerator.topology,
-        "found_tpu": bool(history.limit),
+        "accelerator": stage.accelerator.name,
+        "topology": stage.accelerator.topology,
+        "compiler": stage.compiler,
+        "found_tpu": history.found_tpu,
         "peak_bytes": peak.get("bytes", 0),
-        "limit_bytes": history.limit or accelerator.hbm_gib_per_device * 2**30,
-        # The compiler gives no parts for a program that it refuses.
-        "memory": {part: peak["parts"].get(part, 0) for part in PARTS} if "parts" in peak else None,
+        "peak_low_bytes": low,
+        "peak_high_bytes": high,
+        "limit_bytes": history.limit,
+        "memory": peak.get("parts"),
+        "arrays": peak.get("arrays", []),
+        "padding_bytes": peak.get("padding_bytes", 0),
         "peak_during": peak.get("during", ""),
         "peak_line": peak.get("line", ""),
         "programs": [_program(step) for step in steps],
-        "findings": findings.find(verdict, history, ending, failure, accelerator),
+        "findings": findings.find(verdict, history, ending, failure),
         "placeholders": [{"shape": shape, "line": line} for shape, line in placeholders],
         "ended": ending.how,
         "exit_status": ending.status,
@@ -54,12 +60,13 @@ def _decisive_failure(history: History, ending: Ending) -> Event | None:
 
 def _verdict(history: History, ending: Ending, failure: Event | None) -> str:
     if failure:
-        verdicts = {"unsupported": "crashed", "unknown-accelerator": "compile-failed"}
-        return str(verdicts.get(failure["kind"], failure["kind"]))
+        return "crashed" if failure["kind"] == "unsupported" else str(failure["kind"])
     if ending.how == "timeout":
         return "timed-out"
+    if ending.is_clean and not history.has_run:
+        return "no-tpu-work"
     if ending.is_clean:
-        return "fits" if history.has_run else "no-tpu-work"
+        return "fits" if history.high_bytes <= history.limit else "cannot-tell"
     exceptions = history.notes.get("exception", [])
     return "compile-failed" if exceptions and _NOT_LOWERED.search(exceptions[0]["message"]) else "crashed"
 

@@ -16,8 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from ..model import spec
-from . import chips, journal, report, stage
+from . import chips, hardware, journal, report, stage
 from .history import Ending, History, How
 from .hooks import STACK_SIGNAL
 
@@ -30,16 +29,18 @@ _KEPT_OUTPUT = 16_000
 def main(text: str) -> None:
     """Serves a request of tpuenv's. The report goes to standard output, and all else to standard error."""
     request = json.loads(text)
-    accelerator = spec.accelerator_from(request["accelerator"]["accelerator_type"], request["accelerator"])
     if "chips" in request:
-        chips.write(accelerator, Path(request["chips"]))
+        chips.write(stage.accelerator_of(request), Path(request["chips"]))
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A framework's core dump runs to gigabytes.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryDirectory(prefix="tpuenv-rehearsal-") as folder:
-        prepared = stage.prepare(Path(folder), accelerator, Path(request["cache"]))
+        prepared = stage.prepare(Path(folder), request)
         env = stage.environment(prepared, os.environ, request["env"]) | {"PYTHONUNBUFFERED": "1"}
+        if not request["is_followed"]:
+            # The smoke suite has deadlines and a report of its own.
+            sys.exit(subprocess.call(request["command"], env=env))
         try:
             found = rehearse(prepared, request["command"], env, request["timeout"], request["patience"])
             print(json.dumps(found))
@@ -51,7 +52,8 @@ def rehearse(
     prepared: stage.Stage, command: Sequence[str], env: Mapping[str, str], timeout: float, patience: float
 ) -> dict[str, Any]:
     """`patience` is the seconds for which the command may only repeat itself."""
-    start, history, output = time.monotonic(), History(), bytearray()
+    limit = hardware.generation(prepared.accelerator).usable_bytes
+    start, history, output = time.monotonic(), History(limit), bytearray()
     try:
         child = subprocess.Popen(
             command,
@@ -63,7 +65,7 @@ def rehearse(
         )
     except OSError as error:
         ending = Ending("not-started", None, 0.0, f"{command[0]} can't be started: {error.strerror}.")
-        return report.make(history, ending, prepared.accelerator)
+        return report.make(history, ending, prepared)
     relay = threading.Thread(target=_relay, args=(child.stdout, output), daemon=True)
     relay.start()
     reader = journal.Reader(prepared.folder)
@@ -81,7 +83,7 @@ def rehearse(
             history.add(event, time.monotonic())
     seconds = time.monotonic() - start
     ending = Ending(how, status if how == "exited" else None, seconds, output.decode(errors="replace"), stack)
-    return report.make(history, ending, prepared.accelerator)
+    return report.make(history, ending, prepared)
 
 
 def _relay(pipe: IO[bytes], tail: bytearray) -> None:
@@ -117,7 +119,7 @@ def _follow(pid: int, reader: journal.Reader, history: History, deadline: float,
         ):
             said_at = now
             where = f" ({compiling['line']})" if compiling["line"] else ""
-            progress = f"libtpu is compiling {compiling['name']}{where}: {now - compiling['at']:.0f} s so far"
+            progress = f"Compiling {compiling['name']}{where}: {now - compiling['at']:.0f} s so far"
             print(f"tpuenv: {progress}", file=sys.stderr, flush=True)
     return "exited"
 

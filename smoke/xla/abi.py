@@ -16,7 +16,7 @@ Error_Destroy error
 Error_Message error text text_size
 Error_GetCode error code:int
 Plugin_Initialize
-Plugin_Attributes
+Plugin_Attributes items count
 Event_Destroy event
 Event_IsReady event is_ready:bool
 Event_Error event
@@ -39,9 +39,9 @@ Client_BufferFromHostBuffer client data type:int dims num_dims strides num_strid
 DeviceDescription_Id description id:int
 DeviceDescription_ProcessIndex description process_index:int
 DeviceDescription_Attributes description count items
-DeviceDescription_Kind
-DeviceDescription_DebugString
-DeviceDescription_ToString
+DeviceDescription_Kind description text text_size
+DeviceDescription_DebugString description text text_size
+DeviceDescription_ToString description text text_size
 Device_GetDescription device description
 Device_IsAddressable device is_addressable:bool
 Device_LocalHardwareId device local_hardware_id:int
@@ -98,12 +98,12 @@ CopyToDeviceStream_GranuleSize stream size
 CopyToDeviceStream_CurrentBytes stream size
 TopologyDescription_Create
 TopologyDescription_Destroy
-TopologyDescription_PlatformName
-TopologyDescription_PlatformVersion
+TopologyDescription_PlatformName topology text text_size
+TopologyDescription_PlatformVersion topology text text_size
 TopologyDescription_GetDeviceDescriptions topology items count
 TopologyDescription_Serialize
-TopologyDescription_Attributes
-Compile topology program options options_size client executable
+TopologyDescription_Attributes topology items count
+Compile
 Executable_OutputElementTypes executable items count
 Executable_OutputDimensions executable count items ranks
 Buffer_CopyToMemory buffer memory copy
@@ -140,28 +140,18 @@ Device_CreateAsyncTrackingEvent
 AsyncTrackingEvent_Destroy
 Executable_GetCompileOptions executable text text_size owner deleter
 Buffer_DonateWithControlDependency
-Event_Create event
-Event_Set event code:int text text_size
+Event_Create
+Event_Set
 Device_GetAttributes device items count owner deleter
 Client_Load
 LoadedExecutable_AddressableDeviceLogicalIds executable items count
 Buffer_Bitcast
 Error_ForEachPayload
-TopologyDescription_Fingerprint
+TopologyDescription_Fingerprint topology fingerprint
 Executable_ParameterMemoryKinds executable count items sizes
 Device_ClearMemoryStats device
 TopologyDescription_MakeCanonicalShapeForMemorySpace
 TopologyDescription_GetMemorySpaceKindIds
-"""
-# The same for the functions of `PJRT_Layouts_Extension`.
-_LAYOUT_FUNCTIONS = """
-Layouts_Destroy layout
-Layouts_Serialize layout text text_size owner deleter
-Layouts_Client_GetDefaultLayout client type:int dims num_dims layout
-Layouts_Buffer_MemoryLayout buffer layout
-Layouts_Topology_GetDefaultLayout topology type:int dims num_dims layout
-Layouts_Executable_GetOutputLayouts executable count items
-Layouts_Executable_GetParameterLayouts executable count items
 """
 # These are no function's argument, and start with the same two members.
 _OTHER_STRUCTS = """
@@ -177,9 +167,10 @@ def _members(text: str) -> dict[str, list[str]]:
     return {name: members for name, *members in map(str.split, text.strip().splitlines())}
 
 
+#: The release of the API whose functions are listed above.
+MINOR_VERSION = 112
 FUNCTIONS = {name: place for place, name in enumerate(_members(_FUNCTIONS))}
-LAYOUT_FUNCTIONS = list(_members(_LAYOUT_FUNCTIONS))
-_MEMBERS = _members(_FUNCTIONS) | _members(_LAYOUT_FUNCTIONS) | _members(_OTHER_STRUCTS)
+_MEMBERS = _members(_FUNCTIONS) | _members(_OTHER_STRUCTS)
 #: The codes of errors, which are gRPC's.
 CODES = {
     "INVALID_ARGUMENT": 3,

@@ -1,7 +1,4 @@
-"""What goes into XLA's compiler beside the program, and what to look for in the program that comes out.
-
-Field numbers are those of XLA's compile_options.proto, xla_data.proto and hlo.proto.
-"""
+"""What goes into XLA's compiler beside the program, and what to look for in the program that comes out."""
 
 from __future__ import annotations
 
@@ -9,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from .protobuf import field, part, parts, varint
+from . import protos
 
 # An asynchronous collective is a `-start` and a `-done`, and counts once.
 _COLLECTIVE = re.compile(
@@ -17,39 +14,37 @@ _COLLECTIVE = re.compile(
 )
 # `%name = SHAPE opcode(`. A shape has parentheses too, but never after a space and a lower-case word.
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%?[\w.-]+ = .*? ([a-z][a-z0-9-]*)\(", re.MULTILINE)
-# HloModuleProto.computations, HloComputationProto.instructions
-INSTRUCTIONS = (3, 2)
-OPCODE = 2
 
 
 def spmd_options(devices: int) -> bytes:
-    """A CompileOptionsProto for one replica, partitioned over all the devices."""
-    computations = b"".join(field(3, field(1, varint(device))) for device in range(devices))
-    assignment = field(1, 1) + field(2, devices) + computations  # replica_count, computation_count
-    build = [
-        field(1, -1),  # device_ordinal: none in particular
-        field(4, 1),  # num_replicas
-        field(5, devices),  # num_partitions
-        field(6, True),  # use_spmd_partitioning
-        field(9, assignment),  # device_assignment
-    ]
-    return field(3, b"".join(build))  # executable_build_options
+    """Gives compile options for one replica, partitioned over all the devices."""
+    assignment = protos.DeviceAssignment.of(
+        replica_count=1,
+        computation_count=devices,
+        computation_devices=[protos.ComputationDevices.of(replica_device_ids=one) for one in range(devices)],
+    )
+    build = protos.BuildOptions.of(
+        device_ordinal=-1,
+        num_replicas=1,
+        num_partitions=devices,
+        use_spmd_partitioning=True,
+        device_assignment=assignment,
+    )
+    return protos.CompileOptions.of(executable_build_options=build).data
 
 
 def collectives_in_text(module: str) -> dict[str, int]:
     return _collectives(_INSTRUCTION.findall(module))
 
 
-def collectives_in_proto(form: str, module: bytes) -> dict[str, int]:
-    instructions = parts(module_of(form, module), *INSTRUCTIONS)
-    return _collectives(part(instruction, OPCODE).decode() for instruction in instructions)
+def collectives_in_module(module: protos.Module) -> dict[str, int]:
+    return _collectives(one.opcode for part in module.computations for one in part.instructions)
 
 
-def module_of(form: str, program: bytes) -> bytes:
-    """The HloModuleProto in a compiled program."""
+def module_of(form: str, program: bytes) -> protos.Module:
     if form not in ("hlo", "hlo_with_config"):
         raise ValueError(f"the compiled program is in the unknown format {form!r}")
-    return program if form == "hlo" else part(program, 1)
+    return protos.Module(program) if form == "hlo" else protos.ModuleWithConfig(program).hlo_module
 
 
 def _collectives(opcodes: Iterable[str]) -> dict[str, int]:

@@ -1,10 +1,10 @@
-"""What a CompileOptionsProto says about a program's devices. The numbers are from compile_options.proto."""
+"""What a program's compile options say about its devices."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .protobuf import integer, integers, part, parts
+from . import protos
 
 
 @dataclass(frozen=True)
@@ -20,22 +20,26 @@ class Options:
     #: For each parameter and output, whether the compiler may choose its sharding. One may stand for all.
     free_parameters: list[int]
     free_outputs: list[int]
+    #: The compiler's flags that were set for this program alone.
+    flags: dict[str, str]
 
     @classmethod
-    def read(cls, options: bytes) -> Options:
-        build = part(options, 3)
-        raw_assignment = part(build, 9)
-        by_partition = [integers(devices, 1) for devices in parts(raw_assignment, 3)]
+    def read(cls, data: bytes) -> Options:
+        options = protos.CompileOptions(data)
+        build = options.executable_build_options
+        by_partition = [one.replica_device_ids for one in build.device_assignment.computation_devices]
         assignment = {}
         for replica, devices in enumerate(zip(*by_partition)):
             assignment.update({device: (replica, partition) for partition, device in enumerate(devices)})
+        overrides = options.env_option_overrides
         return cls(
-            replicas=integer(build, 4) or 1,
-            partitions=integer(build, 5) or 1,
+            replicas=build.num_replicas or 1,
+            partitions=build.num_partitions or 1,
             assignment=assignment,
-            raw_assignment=raw_assignment,
-            uses_spmd=bool(integer(build, 6)),
-            uses_shardy=bool(integer(build, 19)),
-            free_parameters=integers(build, 18),
-            free_outputs=integers(build, 12),
+            raw_assignment=build.device_assignment.data,
+            uses_spmd=bool(build.use_spmd_partitioning),
+            uses_shardy=bool(build.use_shardy_partitioner),
+            free_parameters=build.allow_spmd_sharding_propagation_to_parameters,
+            free_outputs=build.allow_spmd_sharding_propagation_to_output,
+            flags={one.key: one.value.string_field or str(one.value.int_field) for one in overrides},
         )

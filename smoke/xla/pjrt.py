@@ -2,7 +2,7 @@
 
 `GetPjrtApi` returns a table of functions. Each takes one struct, which starts with its own size and a
 pointer to extensions, and returns an error or null. Tables and structs only ever grow at the end. No
-client is created here, and only a client opens a chip. Nothing is freed: the process is short-lived.
+client is created here, and only a client opens a chip.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ MEMORY_PARTS = ("generated_code", "argument", "output", "alias", "temp")
 _CODE_NAMES = {code: name for name, code in CODES.items()}
 _Function = ctypes.CFUNCTYPE(c_void_p, c_void_p)
 _STRING, _INT64_LIST = 0, 2
-# Later releases add outputs to a struct, and some insist on room for them.
+# Later releases add outputs to a struct, and some insist on space for them.
 _SPARE_WORDS = 32
 
 
@@ -36,7 +36,7 @@ def error(code: int, message: str) -> PjrtError:
     return made
 
 
-def make_writable(address: int, size: int) -> None:
+def _make_writable(address: int, size: int) -> None:
     """A table of functions is a constant, which a linker may have put in read-only memory."""
     page = address // mmap.PAGESIZE * mmap.PAGESIZE
     access = mmap.PROT_READ | mmap.PROT_WRITE
@@ -44,7 +44,7 @@ def make_writable(address: int, size: int) -> None:
         raise PjrtError("the library's table of functions cannot be changed")
 
 
-class _Header(ctypes.Structure):
+class Header(ctypes.Structure):
     _fields_ = (
         ("struct_size", c_size_t),
         ("extension_start", c_void_p),
@@ -60,7 +60,7 @@ class Plugin:
         entry = ctypes.CDLL(path).GetPjrtApi
         entry.restype = c_void_p
         self._table: int = entry()
-        self._header = _Header.from_address(self._table)
+        self._header = Header.from_address(self._table)
         self.version = f"{self._header.major}.{self._header.minor}"
         # C holds only addresses, so Python must hold what lies behind them.
         self._alive: list[Any] = []
@@ -74,7 +74,7 @@ class Plugin:
     def divert_clients(self, instead: Callable[[], NoReturn]) -> None:
         """Whoever in this process asks the library for a client runs `instead`, and so opens no chip."""
         slot = self._slot("Client_Create")
-        make_writable(ctypes.addressof(slot), ctypes.sizeof(slot))
+        _make_writable(ctypes.addressof(slot), ctypes.sizeof(slot))
         callback = _Function(lambda _: instead())
         self._alive.append(callback)
         slot.value = ctypes.cast(callback, c_void_p).value
@@ -116,13 +116,18 @@ class Plugin:
         sizes = self._call("Executable_GetCompiledMemoryStats", executable, *[0] * _SPARE_WORDS)[1:]
         return dict(zip(MEMORY_PARTS, sizes))
 
+    def release(self, executable: int) -> None:
+        """Frees a compiled program, and the copies of it that were handed to and from the library."""
+        self._call("Executable_Destroy", executable)
+        self._alive.clear()
+
     def _call(self, name: str, *members: int) -> list[int]:
         """Returns the members as the function left them. Every member used here is one 64-bit word."""
         arguments = self._struct(*members)
-        self.check(self._function(name)(arguments))
+        self._check(self._function(name)(arguments))
         return list(arguments[2:])
 
-    def check(self, failure: int | None) -> None:
+    def _check(self, failure: int | None) -> None:
         """Raises the error that one of the library's functions returned, if it returned one."""
         if failure:
             message, code = self._struct(failure, 0, 0), self._struct(failure, 0)
@@ -134,7 +139,7 @@ class Plugin:
         return ctypes.cast(self._slot(name), _Function)
 
     def _slot(self, name: str) -> c_void_p:
-        offset = ctypes.sizeof(_Header) + FUNCTIONS[name] * ctypes.sizeof(c_void_p)
+        offset = ctypes.sizeof(Header) + FUNCTIONS[name] * ctypes.sizeof(c_void_p)
         if offset < self._header.struct_size and (slot := c_void_p.from_address(self._table + offset)):
             return slot
         raise PjrtError(f"the library's PJRT API {self.version} lacks PJRT_{name}")

@@ -2,10 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
 
+T = TypeVar("T")
+M = TypeVar("M", bound="Message")
 _VARINT, _BYTES = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
+
+
+class Message:
+    """A subclass names the fields that we use. Each is decoded when it is first read."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        self.data = data
+        self.values: dict[int, list[Any]] = {}
+        for number, value in fields(data):
+            self.values.setdefault(number, []).append(value)
+
+    @classmethod
+    def of(cls: type[M], **named: Any) -> M:
+        """Writes a message. A repeated field takes a list."""
+        written = []
+        for name, value in named.items():
+            for item in value if isinstance(value, list) else [value]:
+                written.append(field(vars(cls)[name].number, item))
+        return cls(b"".join(written))
+
+
+class Field(Generic[T]):
+    def __init__(self, number: int, decode: Callable[[list[Any]], T]) -> None:
+        self.number, self._decode = number, decode
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, message: Message, owner: type) -> T:
+        value = vars(message)[self._name] = self._decode(message.values.get(self.number, []))
+        return value
+
+
+def integer(number: int) -> Field[int]:
+    return Field(number, lambda values: values[-1] if values else 0)
+
+
+def integers(number: int) -> Field[list[int]]:
+    return Field(number, _unpacked)
+
+
+def text(number: int) -> Field[str]:
+    return Field(number, lambda values: b"".join(values).decode(errors="replace"))
+
+
+def texts(number: int) -> Field[list[str]]:
+    return Field(number, lambda values: [value.decode(errors="replace") for value in values])
+
+
+def message(number: int, kind: Callable[[bytes], M]) -> Field[M]:
+    """A message that is left out reads as an empty one."""
+    return Field(number, lambda values: kind(b"".join(values)))
+
+
+def messages(number: int, kind: Callable[[bytes], M]) -> Field[list[M]]:
+    return Field(number, lambda values: [kind(value) for value in values])
 
 
 def varint(value: int) -> bytes:
@@ -15,28 +74,20 @@ def varint(value: int) -> bytes:
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
-def field(number: int, value: int | bytes) -> bytes:
+def field(number: int, value: int | bytes | str | Message) -> bytes:
     if isinstance(value, int):
         return varint(number << 3 | _VARINT) + varint(value)
+    if isinstance(value, Message):
+        value = value.data
+    elif isinstance(value, str):
+        value = value.encode()
     return varint(number << 3 | _BYTES) + varint(len(value)) + value
 
 
-def parts(message: bytes, *path: int) -> Iterator[bytes]:
-    """Every string or message that these field numbers lead to, each number one level further in."""
-    if not path:
-        yield message
-        return
-    for number, value in fields(message):
-        if number == path[0] and isinstance(value, bytes):
-            yield from parts(value, *path[1:])
-
-
-def integers(message: bytes, number: int) -> list[int]:
-    """The values of a repeated integer field, which a writer may have packed into one string."""
+def _unpacked(values: list[int | bytes]) -> list[int]:
+    """A writer may pack the integers of a repeated field into one string."""
     found = []
-    for other, value in fields(message):
-        if other != number:
-            continue
+    for value in values:
         if isinstance(value, int):
             found.append(value)
             continue
@@ -45,16 +96,6 @@ def integers(message: bytes, number: int) -> list[int]:
             item, at = _read_varint(value, at)
             found.append(item)
     return found
-
-
-def integer(message: bytes, number: int) -> int:
-    """The value of an integer field. One that is left out is 0."""
-    return [0, *integers(message, number)][-1]
-
-
-def part(message: bytes, *path: int) -> bytes:
-    """The first of `parts`. A message that is left out is empty."""
-    return next(parts(message, *path), b"")
 
 
 def fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:

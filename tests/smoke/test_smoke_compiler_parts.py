@@ -12,6 +12,7 @@ from smoke.judging import judge
 from smoke.model import report, spec, topology
 from smoke.model.report import NotPassed
 from smoke.xla import hlo, protobuf
+from smoke.xla.options import Options
 
 SEEDED = settings(derandomize=True, max_examples=40, deadline=None)
 FIELDS = st.lists(st.tuples(st.integers(1, 2**29 - 1), st.integers(0, 2**64 - 1) | st.binary(max_size=200)))
@@ -58,9 +59,10 @@ def test_broken_messages_are_refused(data):
 @given(st.integers(1, 300))
 def test_options_give_each_partition_its_device(count):
     options = hlo.spmd_options(count)
-    (build,) = protobuf.parts(options, 3)
+    ((number, build),) = protobuf.fields(options)
+    assert number == 3
     assert dict(protobuf.fields(build)).items() >= {4: 1, 5: count, 6: 1}.items()
-    assert list(protobuf.parts(options, 3, 9, 3, 1)) == [protobuf.varint(i) for i in range(count)]
+    assert Options.read(options).assignment == {device: (0, device) for device in range(count)}
 
 
 @SEEDED
@@ -74,12 +76,12 @@ def test_both_forms_of_a_program_give_the_same_collectives(opcodes, shape):
     assert hlo.collectives_in_text("".join(line.format(shape, opcode) for opcode in opcodes)) == expected
     name = protobuf.field(1, b"all-reduce")
     body = b"".join(protobuf.field(2, name + protobuf.field(2, opcode.encode())) for opcode in opcodes)
-    assert hlo.collectives_in_proto("hlo", protobuf.field(3, body)) == expected
+    assert hlo.collectives_in_module(hlo.module_of("hlo", protobuf.field(3, body))) == expected
 
 
 def test_unknown_form_of_program_is_refused():
     with pytest.raises(ValueError, match="unknown format 'mlir'"):
-        hlo.collectives_in_proto("mlir", b"")
+        hlo.module_of("mlir", b"")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Arrays on the devices: their shapes and layouts, and copies to and from the host."""
+"""Arrays on the devices: their shapes, and copies to and from the host."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...xla import abi, pjrt, shapes
+from ...xla import abi, pjrt
 from ...xla.shapes import Shape
-from .. import hooks
+from .. import host_operations
+from ..memory import padding
 from . import native, values
+from .ledger import Buffer, Demand, Listed
 from .native import objects
-from .tpu import DONE, Buffer, Memory, Tpu, serves
+from .tpu import DONE, Memory, Tpu, serves
 
 
 def live(handle: int) -> Buffer:
@@ -31,6 +33,16 @@ def _memory(call: Any) -> Memory:
     return memory
 
 
+def _new(tpu: Tpu, shape: Shape, memory: Memory, value: values.Value) -> int:
+    """Puts an array from elsewhere into a memory, if it fits."""
+    size, line = padding.compact(shape, tpu.generation.tile_rows), tpu.callers.line()
+    if memory.account:
+        tpu.ledger.collect()
+        demand = Demand(f"a new {shape}", line, size, arrays=lambda: [Listed(shape, size, line)])
+        tpu.ledger.require(memory.account, demand)
+    return tpu.ledger.add(Buffer(shape, size, memory, value, line))
+
+
 def _gathered(address: int, shape: Shape, strides: list[int]) -> bytes:
     """Reads an array from the host's memory, in row-major order."""
     if not (strides and shape.host_bytes):
@@ -47,12 +59,12 @@ def from_host(tpu: Tpu, call: Any) -> None:
     if values.is_worth_keeping(shape):
         strides = native.read(call.strides, call.num_strides, ctypes.c_int64)
         value = values.Known(_gathered(call.data, shape, strides))
-    call.buffer, call.event = tpu.new_buffer(shape, _memory(call), value), DONE
+    call.buffer, call.event = _new(tpu, shape, _memory(call), value), DONE
 
 
 @serves("Client_CreateUninitializedBuffer")
 def uninitialised(tpu: Tpu, call: Any) -> None:
-    call.buffer = tpu.new_buffer(_shape(call), _memory(call), None)
+    call.buffer = _new(tpu, _shape(call), _memory(call), None)
 
 
 @serves("Buffer_ToHostBuffer")
@@ -66,7 +78,7 @@ def to_host(tpu: Tpu, call: Any) -> None:
     if not shape.host_bytes:
         return
     line = tpu.callers.line()
-    hooks.note_host_operations(tpu.journal, line)
+    host_operations.note(tpu.journal, line)
     known = tpu.evaluator.value_of(buffer.value, shape)
     if known is None or not known.is_exact:
         tpu.journal.note_once("placeholder", shape=str(shape), line=line or buffer.line)
@@ -85,18 +97,18 @@ def to_host(tpu: Tpu, call: Any) -> None:
 @serves("Buffer_CopyToMemory")
 def copy_to_memory(tpu: Tpu, call: Any) -> None:
     buffer = live(call.buffer)
-    call.copy = tpu.new_buffer(buffer.shape, objects[call.memory], buffer.value)
+    call.copy = _new(tpu, buffer.shape, objects[call.memory], buffer.value)
 
 
 @serves("Buffer_CopyToDevice")
 def copy_to_device(tpu: Tpu, call: Any) -> None:
     buffer = live(call.buffer)
-    call.copy = tpu.new_buffer(buffer.shape, objects[call.device].memories[0], buffer.value)
+    call.copy = _new(tpu, buffer.shape, objects[call.device].memories[0], buffer.value)
 
 
 @serves("Buffer_Delete")
 def delete(tpu: Tpu, call: Any) -> None:
-    tpu.delete(objects[call.buffer])
+    tpu.ledger.delete(objects[call.buffer])
 
 
 @serves("Buffer_IsDeleted")
@@ -149,30 +161,3 @@ def ready_event(tpu: Tpu, call: Any) -> None:
 def pointer(tpu: Tpu, call: Any) -> None:
     # It would be an address on the chip, which the host can only compare with others.
     call.pointer = call.buffer
-
-
-_layout_handles: dict[shapes.Layout, int] = {}
-
-
-def layout_handle(layout: shapes.Layout) -> int:
-    """Layouts are few, so each has one handle and is never destroyed."""
-    if layout not in _layout_handles:
-        _layout_handles[layout] = native.handle(str(layout))
-    return _layout_handles[layout]
-
-
-@serves("Layouts_Buffer_MemoryLayout")
-def layout_of_buffer(tpu: Tpu, call: Any) -> None:
-    call.layout = layout_handle(objects[call.buffer].layout)
-
-
-@serves("Layouts_Client_GetDefaultLayout", "Layouts_Topology_GetDefaultLayout")
-def default_layout(tpu: Tpu, call: Any) -> None:
-    tpu.open()
-    call.layout = layout_handle(tpu.compiler.default_layout(_shape(call)))
-
-
-@serves("Layouts_Serialize")
-def serialise_layout(tpu: Tpu, call: Any) -> None:
-    call.text, call.text_size = native.text(objects[call.layout])
-    call.owner, call.deleter = 0, native.NOTHING

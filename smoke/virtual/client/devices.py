@@ -22,36 +22,12 @@ def answer_with(call: Any, things: Iterable[Device | Memory]) -> None:
 @serves("Client_Create")
 def create(tpu: Tpu, call: Any) -> None:
     tpu.open()
-    call.client = native.handle(tpu)
-
-
-@serves("Client_PlatformName")
-def platform_name(tpu: Tpu, call: Any) -> None:
-    call.text, call.text_size = native.text("tpu")
-
-
-@serves("Client_PlatformVersion")
-def platform_version(tpu: Tpu, call: Any) -> None:
-    # This text is in the keys of a framework's compilation cache, so ours never meet a real chip's.
-    call.text, call.text_size = native.text(f"tpuenv virtual TPU\n{tpu.libtpu.build(tpu.topology)}")
+    call.client = tpu.handle
 
 
 @serves("Client_ProcessIndex")
 def process_index(tpu: Tpu, call: Any) -> None:
     call.process_index = tpu.local[0].process
-
-
-@serves("DeviceDescription_ProcessIndex")
-def process_of_device(tpu: Tpu, call: Any) -> int | None:
-    if call.description not in tpu.processes:
-        return tpu.libtpu.forward("DeviceDescription_ProcessIndex", call)
-    call.process_index = tpu.processes[call.description]
-    return None
-
-
-@serves("Client_TopologyDescription")
-def topology(tpu: Tpu, call: Any) -> None:
-    call.topology = tpu.topology
 
 
 @serves("Client_Devices")
@@ -89,17 +65,6 @@ def default_assignment(tpu: Tpu, call: Any) -> None:
     native.write(call.items, [device.id for device in tpu.devices[:count]], ctypes.c_int32)
 
 
-@serves("Device_GetDescription")
-def description(tpu: Tpu, call: Any) -> None:
-    call.description = objects[call.device].description
-
-
-@serves("Device_GetAttributes")
-def attributes(tpu: Tpu, call: Any) -> None:
-    answer = tpu.libtpu.call("DeviceDescription_Attributes", description=objects[call.device].description)
-    call.items, call.count, call.owner, call.deleter = answer.items, answer.count, 0, native.NOTHING
-
-
 @serves("Device_IsAddressable")
 def is_addressable(tpu: Tpu, call: Any) -> None:
     call.is_addressable = objects[call.device].local_id >= 0
@@ -123,19 +88,20 @@ def default_memory(tpu: Tpu, call: Any) -> None:
 
 @serves("Device_MemoryStats")
 def memory_stats(tpu: Tpu, call: Any) -> None:
-    tpu.collect()
-    device = objects[call.device]
+    tpu.ledger.collect()
+    account = objects[call.device].account
     # A framework leaves the figures that we don't give uninitialised.
     first = type(call).in_use.offset
     ctypes.memset(ctypes.addressof(call) + first, 0, call.struct_size - first)
-    call.in_use, call.peak, call.limit = device.used, device.peak, tpu.limit
-    call.allocations = len(device.buffers)
+    call.in_use, call.peak, call.limit = account.used, account.peak, tpu.ledger.limit
+    call.allocations = len(account.buffers)
     call.has_peak = call.has_limit = call.has_allocations = True
 
 
 @serves("Device_ClearMemoryStats")
 def clear_memory_stats(tpu: Tpu, call: Any) -> None:
-    objects[call.device].peak = objects[call.device].used
+    account = objects[call.device].account
+    account.peak = account.used
 
 
 @serves("Memory_Id")

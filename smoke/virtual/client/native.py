@@ -1,31 +1,52 @@
-"""What crosses between C and Python: handles, memory that must stay, and two functions in machine code."""
+"""What crosses between C and Python: handles, memory that must stay, and the functions of native.c."""
 
 from __future__ import annotations
 
 import ctypes
 import itertools
 import mmap
-import struct
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
+
+from ...xla import abi
+from ..stage import LIBRARY
 
 WORD = ctypes.c_uint64
 #: The objects that C knows only by their handles.
 objects: dict[int, Any] = {}
-# Handles stay far below every real address, so libtpu's own objects can be told from ours.
 _handles = itertools.count(0x1000, 8)
-_RING_SLOTS = 1 << 24
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_int64
-_libc.mmap.argtypes = [WORD, WORD, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+_libc = ctypes.CDLL(None)
+_library = ctypes.CDLL(str(LIBRARY))
+#: A function that does nothing and returns no error, and one that destroys any of our objects.
+NOTHING = ctypes.cast(_library.tpuenv_nothing, ctypes.c_void_p).value or 0
+DESTROY = ctypes.cast(_library.tpuenv_destroy, ctypes.c_void_p).value or 0
+_ring = (WORD * ctypes.c_uint32.in_dll(_library, "tpuenv_ring_slots").value).in_dll(_library, "tpuenv_ring")
+_next_slot = 0
+# These are the types of a PJRT_NamedValue.
+_INT64, _INT64_LIST, _FLOAT = 1, 2, 3
 
 
 def handle(thing: object) -> int:
     number = next(_handles)
     objects[number] = thing
     return number
+
+
+def instance(thing: object, table: int) -> int:
+    """Gives a handle that points at a table of functions, as C expects of an error or a memory."""
+    address = ctypes.addressof(forever(WORD(table)))
+    objects[address] = thing
+    return address
+
+
+def destroyed() -> Iterator[Any]:
+    """Forgets the objects that C has destroyed since the last call, and gives them."""
+    global _next_slot
+    while number := _ring[_next_slot]:
+        _ring[_next_slot] = 0
+        _next_slot = (_next_slot + 1) % len(_ring)
+        yield objects.pop(number, None)
 
 
 def forever(thing: Any) -> Any:
@@ -45,6 +66,23 @@ def text(value: str | bytes) -> tuple[int, int]:
     """The address and the size of a constant string."""
     data = value.encode() if isinstance(value, str) else value
     return ctypes.addressof(forever(ctypes.create_string_buffer(data))), len(data)
+
+
+def named_values(values: Mapping[str, int | float | tuple[int, ...]]) -> tuple[int, int]:
+    """The address and the length of a constant array of PJRT_NamedValue."""
+    items = []
+    for name, value in values.items():
+        item = abi.struct("NamedValue")(value_size=1)
+        item.struct_size = ctypes.sizeof(item)
+        item.name, item.name_size = text(name)
+        if isinstance(value, tuple):
+            item.type, item.value, item.value_size = _INT64_LIST, array(value), len(value)
+        elif isinstance(value, float):
+            item.type, item.value = _FLOAT, int.from_bytes(bytes(ctypes.c_float(value)), "little")
+        else:
+            item.type, item.value = _INT64, value
+        items.append(bytes(item))
+    return text(b"".join(items))[0], len(items)
 
 
 def read(address: int, count: int, kind: Any = WORD) -> list[Any]:
@@ -69,61 +107,3 @@ def clear(address: int, size: int) -> None:
     else:
         ctypes.memset(address, 0, first - address)
         ctypes.memset(end, 0, address + size - end)
-
-
-def _mapped(size: int) -> int:
-    access, private = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    address: int = _libc.mmap(0, size, access, private, -1, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), "The virtual TPU can't map memory")
-    return address
-
-
-def _function(code: bytes) -> int:
-    address = _mapped(len(code))
-    ctypes.memmove(address, code, len(code))
-    if _libc.mprotect(WORD(address), WORD(len(code)), mmap.PROT_READ | mmap.PROT_EXEC):
-        raise OSError(ctypes.get_errno(), "This system forbids the virtual TPU's machine code")
-    return address
-
-
-#: A function that does nothing and returns no error: `xor eax, eax` and `ret`.
-NOTHING = _function(bytes.fromhex("31c0 c3"))
-
-
-class Destroyed:
-    """The function that destroys any of our objects, and the handles that it was given.
-
-    It can't be written in Python. Frameworks destroy objects while a Python exception is on its way, which
-    a callback would swallow, and also after the interpreter has ended. So it only adds the handle to a
-    ring, which Python empties later.
-    """
-
-    def __init__(self) -> None:
-        # The first word counts the handles, and the ring follows it.
-        start = _mapped(8 + 8 * _RING_SLOTS)
-        self._ring = (WORD * _RING_SLOTS).from_address(start + 8)
-        self._next = 0
-        self._lock = threading.Lock()
-        append = (
-            bytes.fromhex("48ba") + struct.pack("<Q", start),  # mov rdx, start
-            bytes.fromhex("b8 01000000"),  # mov eax, 1
-            bytes.fromhex("f0 0fc102"),  # lock xadd [rdx], eax
-            bytes.fromhex("25") + struct.pack("<I", _RING_SLOTS - 1),  # and eax, last slot
-            bytes.fromhex("48894cc208"),  # mov [rdx + 8 * rax + 8], rcx
-        )
-        code = (
-            bytes.fromhex("488b4f10"),  # mov rcx, [rdi + 16], which is the argument's first member
-            bytes.fromhex("e3") + bytes([sum(map(len, append))]),  # jrcxz, past the append
-            *append,
-            bytes.fromhex("31c0 c3"),  # xor eax, eax; ret
-        )
-        self.function = _function(b"".join(code))
-
-    def collect(self) -> Iterator[Any]:
-        """Forgets the objects that were destroyed since the last call, and gives them."""
-        with self._lock:
-            while number := self._ring[self._next]:
-                self._ring[self._next] = 0
-                self._next = (self._next + 1) % _RING_SLOTS
-                yield objects.pop(number, None)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ...xla import abi, pjrt
-from .. import hooks
+from .. import host_operations
+from ..compilers.program import Program
 from . import native, values
 from .buffers import live
 from .callbacks import Callbacks
 from .executables import Loaded
+from .ledger import Buffer, Demand, Listed
 from .native import objects
-from .tpu import DONE, Buffer, Device, Tpu, serves
+from .tpu import DONE, Device, Tpu, serves
 
 _LARGE_BYTES = 32 << 20
 
@@ -20,87 +23,72 @@ _LARGE_BYTES = 32 << 20
 @serves("LoadedExecutable_Execute")
 def execute(tpu: Tpu, call: Any) -> None:
     loaded: Loaded = objects[call.executable]
-    program = loaded.program
+    program = loaded.compiled.program
     options = abi.struct("ExecuteOptions").from_address(call.options)
     devices: list[Device] = [objects[call.device]] if call.device else list(loaded.devices)
-    rows = native.read(call.arguments, call.num_devices) if call.num_args else [0] * len(devices)
-    arguments = [[live(handle) for handle in native.read(row, call.num_args)] for row in rows]
     if len(devices) != call.num_devices or call.num_args != len(program.parameters):
         raise pjrt.error(
             abi.CODES["INVALID_ARGUMENT"],
             f"{program.name} takes {len(program.parameters)} arguments on each of {len(devices)} devices, "
             f"and got {call.num_args} on {call.num_devices}.",
         )
+    rows = native.read(call.arguments, call.num_devices) if call.num_args else [0] * len(devices)
+    arguments = [[live(handle) for handle in native.read(row, call.num_args)] for row in rows]
     # torch_xla runs programs on a thread that has none of the user's frames.
     line = tpu.callers.line() or loaded.line
     if not loaded.has_run:
         loaded.has_run = True
         _note_arguments(tpu, loaded, arguments[0], has_callbacks=bool(options.num_sends))
-    kept = native.read(options.kept_inputs, options.num_kept_inputs)
-    donated = [
-        at for at, parameter in enumerate(program.parameters) if parameter.is_donated and at not in kept
-    ]
+    kept = set(native.read(options.kept_inputs, options.num_kept_inputs))
+    donated = [at for at, one in enumerate(program.parameters) if one.is_donated and at not in kept]
 
-    tpu.collect()
-    sizes = [output.layout.size(output.shape) for output in program.outputs]
-    outputs = [_outputs(loaded, device, sizes, line) for device in devices]
-    for device, taken, made in zip(devices, arguments, outputs):
-        for parameter, buffer in zip(program.parameters, taken):
-            buffer.name = parameter.name
-        needs = _needs(loaded, device, taken, [taken[at] for at in donated], made)
-        tpu.require(device, needs, program.name, line, made if needs["outputs"] else [])
+    tpu.ledger.collect()
+    # An output that takes a donated array's memory needs none of its own.
+    reusing = {output for output, parameter in program.aliases.items() if parameter not in kept}
+    new = [one for at, one in enumerate(program.outputs) if at not in reusing and not one.on_host]
+    listed = [Listed(one.shape, one.size, line) for one in new]
+    arrays = partial(_arrays, tpu, program, listed, line)
+    new_bytes = sum(one.size for one in new)
+    for device, taken in zip(devices, arguments):
+        read = sum(buffer.size for buffer in set(taken) if buffer.memory.account)
+        demand = Demand(loaded.name, line, new_bytes, read, program.temporaries, arrays)
+        tpu.ledger.require(device.account, demand)
 
-    run = values.Run(program, loaded.options, arguments)
-    if tpu.is_worker and loaded.options.replicas > 1:
+    inputs = [[buffer.value for buffer in taken] for taken in arguments]
+    run = values.Run(loaded.compiled, inputs)
+    if len(devices) < loaded.compiled.options.replicas:
         run.replica = loaded.devices[devices[0]][0]
     tpu.journal.note("ran", step=loaded.step)
     tpu.evaluator.start(run, Callbacks(tpu, options, line) if options.num_sends else None)
-    computable = [at for at, output in enumerate(program.outputs) if values.is_small(output, len(devices))]
-    for place, (taken, made) in enumerate(zip(arguments, outputs)):
+    is_small = [values.is_small(output, len(devices)) for output in program.outputs]
+    for place, (device, taken) in enumerate(zip(devices, arguments)):
         for at in donated:
-            tpu.delete(taken[at])
-        for at in computable:
-            made[at].value = values.Later(run, at, place)
-        if made:
-            row = native.WORD.from_address(call.outputs + place * ctypes.sizeof(native.WORD)).value
-            native.write(row, [tpu.add(buffer) for buffer in made])
+            tpu.ledger.delete(taken[at])
+        on_chip, on_host, _ = device.memories
+        handles = []
+        for at, output in enumerate(program.outputs):
+            value = values.Later(run, at, place) if is_small[at] else None
+            memory = on_host if output.on_host else on_chip
+            handles.append(tpu.ledger.add(Buffer(output.shape, output.size, memory, value, line)))
+        if handles:
+            native.write(native.read(call.outputs, len(devices))[place], handles)
     if call.events:
         native.write(call.events, [DONE] * len(devices))
 
 
-def _outputs(loaded: Loaded, device: Device, sizes: list[int], line: str) -> list[Buffer]:
-    on_chip, on_host, _ = device.memories
-    return [
-        Buffer(output.shape, output.layout, size, on_host if output.layout.on_host else on_chip, None, line)
-        for output, size in zip(loaded.program.outputs, sizes)
-    ]
-
-
-def _on_chip(buffers: list[Buffer]) -> int:
-    return sum(buffer.size for buffer in set(buffers) if buffer.memory.kind == "device")
-
-
-def _needs(
-    loaded: Loaded, device: Device, taken: list[Buffer], donated: list[Buffer], made: list[Buffer]
-) -> dict[str, int]:
-    """What a device holds while it runs the program. An output that reuses a donated array needs nothing."""
-    memory = loaded.program.memory
-    arguments = _on_chip(taken)
-    reused = min(memory["alias"], _on_chip(donated))
-    return {
-        "arguments": arguments,
-        "temporaries": memory["temp"] + memory["generated_code"],
-        "outputs": max(0, _on_chip(made) - reused),
-        "other": max(0, device.used - arguments),
-    }
+def _arrays(tpu: Tpu, program: Program, outputs: list[Listed], line: str) -> Iterator[Listed]:
+    yield from outputs
+    for one in program.largest:
+        yield Listed(one.shape, one.size, tpu.callers.line(one.frames) or line, is_temporary=True)
 
 
 def _note_arguments(tpu: Tpu, loaded: Loaded, arguments: list[Buffer], has_callbacks: bool) -> None:
     described, sharded, replicated = [], 0, []
-    for parameter, buffer in zip(loaded.program.parameters, arguments):
-        whole = parameter.sharding.whole(buffer.shape)
+    for parameter, buffer in zip(loaded.compiled.program.parameters, arguments):
+        buffer.name = parameter.name
+        whole = parameter.whole
         described.append(f"{parameter.name} {whole}".strip())
-        if whole.host_bytes >= _LARGE_BYTES and buffer.memory.kind == "device":
+        if whole.host_bytes >= _LARGE_BYTES and buffer.memory.account:
             if whole == buffer.shape:
                 replicated.append({"array": described[-1], "bytes": buffer.size, "line": buffer.line})
             else:
@@ -113,4 +101,4 @@ def _note_arguments(tpu: Tpu, loaded: Loaded, arguments: list[Buffer], has_callb
         large_replicated=replicated,
         has_callbacks=has_callbacks,
     )
-    hooks.note_host_operations(tpu.journal, loaded.line)
+    host_operations.note(tpu.journal, loaded.line)

@@ -6,24 +6,25 @@ Most values are never asked for, so a run only remembers its inputs.
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Union
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, Union
 
-from ...xla.options import Options
 from ...xla.shapes import ELEMENTS, Shape
-from ..cpu.helpers import Helpers
+from .. import journal
+from ..compilers.program import Compiled, Port
 from ..cpu.messages import HostCall, Job, Plan, Workers, most_elements
-from .compiler import Output, Program
-
-if TYPE_CHECKING:
-    from .tpu import Buffer
+from ..helpers import Helpers, Lost
+from ..stage import Stage
 
 OnHost = Callable[[HostCall, list[bytes], bool], list[bytes]]
 # A model has thousands of small arrays, which together must not fill the host.
 _BUDGET_BYTES = 512 << 20
 _ALWAYS_KEPT_BYTES = 16 << 10
 _LONGEST_CHAIN = 5000
+# A loop whose condition rests on a placeholder may never end.
+_SECONDS = 60
+_MOST_DEVICES = 1024
 _ONE = {
     "float16": struct.pack("<e", 1),
     "bfloat16": struct.pack("<f", 1)[2:],
@@ -63,8 +64,8 @@ def is_worth_keeping(shape: Shape) -> bool:
     return shape.elements <= most_elements(1) and Known.held + shape.host_bytes <= _BUDGET_BYTES
 
 
-def is_small(output: Output, devices: int) -> bool:
-    return output.sharding.whole(output.shape).elements <= most_elements(devices)
+def is_small(output: Port, devices: int) -> bool:
+    return output.whole.elements <= most_elements(devices)
 
 
 def placeholder(shape: Shape, truth: bool = False) -> bytes:
@@ -80,11 +81,10 @@ def placeholder(shape: Shape, truth: bool = False) -> bytes:
 
 
 class Run:
-    def __init__(self, program: Program, options: Options, arguments: Sequence[Sequence[Buffer]]) -> None:
-        self.program, self.options = program, options
-        self.shapes = [buffer.shape for buffer in arguments[0]]
+    def __init__(self, compiled: Compiled, inputs: list[list[Value]]) -> None:
+        self.compiled = compiled
         #: By device, and then by parameter.
-        self.inputs: list[list[Value]] = [[buffer.value for buffer in taken] for taken in arguments]
+        self.inputs = inputs
         earlier = (value.run.depth for value in self.inputs[0] if isinstance(value, Later))
         #: How many runs that were never computed lead up to this one.
         self.depth: int = 1 + max(earlier, default=0)
@@ -92,18 +92,27 @@ class Run:
         self.replica: int | None = None
         #: By output, and then by device. It is None until the run is computed.
         self.results: dict[int, list[Known]] | None = None
+        #: Several threads may read its outputs at once, as they do for a checkpoint.
+        self.lock = threading.RLock()
+
+    @property
+    def key(self) -> str:
+        return f"{self.compiled.digest} {self.replica}"
 
 
 class Evaluator:
-    def __init__(self, folder: Path, devices: int, devices_on_host: int) -> None:
-        self._helpers = Helpers(folder, devices)
-        self._folder, self._devices_on_host = folder, devices_on_host
+    def __init__(self, stage: Stage, devices: int, devices_on_host: int) -> None:
+        self._devices, self._devices_on_host = min(devices, _MOST_DEVICES), devices_on_host
+        env = {"JAX_ENABLE_X64": "1", "JAX_NUM_CPU_DEVICES": str(self._devices)}
+        self._helpers = Helpers(stage, "cpu.server", env)
+        self._folder, self._journal = stage.folder, journal.Writer(stage.folder)
         self._plans: dict[str, Plan] = {}
         self._meetings: dict[int | None, int] = {}
 
     def start(self, run: Run, on_host: OnHost | None) -> None:
         """Computes a run at once if the host or another worker waits for it."""
-        meets_others = run.replica is not None and run.program.collectives and self._plan(run).meets_others
+        has_collectives = run.replica is not None and run.compiled.program.collectives
+        meets_others = has_collectives and self._plan(run).meets_others
         if on_host or meets_others or run.depth > _LONGEST_CHAIN:
             self._evaluate(run, on_host)
 
@@ -120,23 +129,29 @@ class Evaluator:
         truth = value is not None and value.output in self._plan(value.run).likely_true
         return Known(placeholder(shape, truth), is_exact=False)
 
-    def _job(self, run: Run) -> Job:
-        program = run.program
-        return Job(
-            digest=f"{program.digest} {run.replica}",
-            form=program.source.form,
-            code=program.source.code,
-            options=run.options,
-            parameters=[(shape, one.sharding) for shape, one in zip(run.shapes, program.parameters)],
-            outputs=[(output.shape, output.sharding) for output in program.outputs],
-            replica=run.replica,
-        )
+    def _ask(self, run: Run, *inputs: object, on_call: Callable[..., object] | None = None) -> Any:
+        """Gives None if the helper can't answer."""
+        source, _, options, program = run.compiled
+        taken, given = ([one.shape for one in ports] for ports in (program.parameters, program.outputs))
+        job = Job(run.key, source.form, source.code, options, taken, given, run.replica)
+        if job.devices > self._devices:
+            return None
+
+        def request(known: set[str]) -> object:
+            is_known = job.digest in known
+            known.add(job.digest)
+            return job.digest if is_known else job, *inputs
+
+        try:
+            return self._helpers.ask(request, _SECONDS, on_call)
+        except Lost as error:
+            self._journal.note_once("not-computed", reason=str(error).strip().splitlines()[-1][:300])
+            return None
 
     def _plan(self, run: Run) -> Plan:
-        key = f"{run.program.digest} {run.replica}"
-        if key not in self._plans:
-            self._plans[key] = self._helpers.plan(self._job(run))
-        return self._plans[key]
+        if run.key not in self._plans:
+            self._plans[run.key] = self._ask(run) or Plan()
+        return self._plans[run.key]
 
     def _is_computable(self, value: Later) -> bool:
         return value.output in self._plan(value.run).needs
@@ -156,15 +171,16 @@ class Evaluator:
                 pending.extend(earlier)
                 continue
             pending.pop()
-            if run.results is None:
-                run.results = self._compute(run, on_host if run is wanted else None)
-                run.inputs, run.depth = [], 0
+            with run.lock:
+                if run.results is None:
+                    run.results = self._compute(run, on_host if run is wanted else None)
+                    run.inputs, run.depth = [], 0
 
     def _compute(self, run: Run, on_host: OnHost | None) -> dict[int, list[Known]]:
         plan = self._plan(run)
         inputs, inexact = {}, set()
         for at in plan.parameters:
-            shape = run.shapes[at]
+            shape = run.compiled.program.parameters[at].shape
             values = [self.value_of(taken[at], shape) for taken in run.inputs]
             inputs[at] = [value.data if value else placeholder(shape) for value in values]
             if not all(value and value.is_exact for value in values):
@@ -178,13 +194,13 @@ class Evaluator:
         if plan.meets_others:
             self._meetings[run.replica] = self._meetings.get(run.replica, 0) + 1
             workers = Workers(self._folder / "exchange", self._devices_on_host, self._meetings[run.replica])
-        lacks_hosts = workers is not None and workers.present < run.options.replicas
+        lacks_hosts = workers is not None and workers.present < run.compiled.options.replicas
         outputs = None
         if plan.needs or plan.calls or plan.meets_others:
-            outputs = self._helpers.run(self._job(run), inputs, workers, call_host)
+            outputs = self._ask(run, inputs, workers, on_call=call_host)
             if outputs is None:
                 # What failed or took too long once would do so again.
-                self._plans[f"{run.program.digest} {run.replica}"] = Plan(blind_calls=plan.blind_calls)
+                self._plans[run.key] = Plan(blind_calls=plan.blind_calls)
         if on_host:
             for call in plan.blind_calls:
                 on_host(call, [placeholder(shape) for _, shape in call.sends], False)

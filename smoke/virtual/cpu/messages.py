@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...xla.options import Options
-from ...xla.shapes import Shape, Sharding
+from ...xla.shapes import Shape
 
 #: The bytes of each device's piece, by the number of the parameter or output.
 Arrays = dict[int, list[bytes]]
@@ -19,14 +19,14 @@ def most_elements(devices: int) -> int:
 
 @dataclass(frozen=True)
 class Job:
-    """A program, and how libtpu shared it out among the devices."""
+    """A program, with the pieces that each device has of its parameters and outputs."""
 
     digest: str
     form: str
     code: bytes
     options: Options
-    parameters: list[tuple[Shape, Sharding]]
-    outputs: list[tuple[Shape, Sharding]]
+    parameters: list[Shape]
+    outputs: list[Shape]
     #: In a worker, the one replica that it runs.
     replica: int | None
 

@@ -9,14 +9,16 @@ import ml_dtypes  # noqa: F401
 import numpy as np
 from jaxlib.mlir import ir
 
-from ...xla.shapes import ELEMENTS, Shape
-
-# Where two types are spelled alike, the first is meant.
-_ELEMENT_NUMBERS = {element.mlir: number for number, element in reversed(ELEMENTS.items())}
+from ...xla.shapes import BY_MLIR_TYPE, ELEMENTS, Shape
 
 
 def operations(block: Any) -> list[Any]:
     return [view.operation for view in block.operations]
+
+
+def main_function(module: Any) -> Any:
+    functions = [one for one in operations(module.body) if one.name == "func.func"]
+    return next(one for one in functions if one.attributes["sym_name"].value == "main")
 
 
 def blocks(operation: Any) -> Iterator[Any]:
@@ -28,12 +30,23 @@ def blocks(operation: Any) -> Iterator[Any]:
                 yield from blocks(inner)
 
 
+def custom_calls(module: Any, target: str) -> list[Any]:
+    everything = [one for block in blocks(module.operation) for one in operations(block)]
+    calls = [one for one in everything if one.name == "stablehlo.custom_call"]
+    return [one for one in calls if one.attributes["call_target_name"].value == target]
+
+
+def placements(module: Any) -> list[Any]:
+    """The calls by which jax moves an array to the host's memory, or back."""
+    return custom_calls(module, "annotate_device_placement")
+
+
 def is_token(value: Any) -> bool:
     return not isinstance(value.type, ir.RankedTensorType) and str(value.type) == "!stablehlo.token"
 
 
 def shape_of(value: Any) -> Shape:
-    return Shape(_ELEMENT_NUMBERS[str(value.type.element_type)], tuple(value.type.shape))
+    return Shape(BY_MLIR_TYPE[str(value.type.element_type)], tuple(value.type.shape))
 
 
 def to_array(data: bytes, shape: Shape) -> Any:

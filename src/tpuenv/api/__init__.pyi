@@ -58,6 +58,7 @@ from ._new import Refused as Refused
 from ._new import new as new
 from ._publish import PublishResult as PublishResult
 from ._publish import publish as publish
+from ._rehearse import Arrays as Arrays
 from ._rehearse import Attempt as Attempt
 from ._rehearse import Memory as Memory
 from ._rehearse import Placeholder as Placeholder

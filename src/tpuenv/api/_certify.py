@@ -131,6 +131,7 @@ def _of_published(
         image.reference,
         image.certificate(),
         Docker(options.sudo),
+        call.store(options.offline, options.find_links),
         accelerator=options.accelerator,
         tpu=tpu,
         deadline=options.deadline,
@@ -158,7 +159,9 @@ def _of_target(
         if runner := _engine(options, call, store):
             variant = building.variant(lock, store, no_tpu, needs_tpu=needs_tpu)
             built = building.build(lock, store, no_tpu=variant.no_tpu)
-            found = stage.certify(built, runner, accelerator=accelerator, tpu=tpu, deadline=deadline)
+            found = stage.certify(
+                built, runner, store, call.project, accelerator=accelerator, tpu=tpu, deadline=deadline
+            )
             tag = None if runner.name == "sandbox" else built.tag
         else:
             with store.cache.scratch() as scratch:

@@ -1,7 +1,8 @@
 """`rehearse`."""
 
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,21 +14,24 @@ from tpuenv._internal.engines.mounts import Mount, mount, variable
 from tpuenv._internal.lock import freshness
 from tpuenv._internal.model import accelerators
 from tpuenv._internal.model.accelerators import Accelerator
+from tpuenv._internal.model.finding import Finding
 from tpuenv._internal.model.manifest import Manifest
-from tpuenv._internal.options.rehearse import RehearseOptions
+from tpuenv._internal.network.downloads import Store
+from tpuenv._internal.options.rehearse import DEFAULT_PATIENCE, DEFAULT_TIMEOUT, RehearseOptions
 from tpuenv._internal.prefix import checking, tree
-from tpuenv._internal.rehearse import smallest as sizes
-from tpuenv._internal.rehearse import stage
-from tpuenv._internal.rehearse.report import Memory, Placeholder, Program, Report, Verdict
-from tpuenv._internal.rehearse.request import DEFAULT_PATIENCE, DEFAULT_TIMEOUT, Request
+from tpuenv._internal.rehearse import jaxlib, search
+from tpuenv._internal.rehearse.report import Arrays, Memory, Placeholder, Program, Report, Verdict
+from tpuenv._internal.rehearse.request import OLDEST, Environment, Request, of_image, of_prefix
+from tpuenv._internal.rehearse.stage import VirtualTpu
 from tpuenv._internal.utils import ui
 from tpuenv.api._call import Call, Result, takes
 from tpuenv.errors import FaultError, InputError
 
-__all__ = ["Attempt", "Memory", "Placeholder", "Program", "RehearseResult", "Verdict", "rehearse"]
+__all__ = ["Arrays", "Attempt", "Memory", "Placeholder", "Program", "RehearseResult", "Verdict", "rehearse"]
 
 _FAILURES = {
     "out-of-memory": "doesn't fit on",
+    "cannot-tell": "may or may not fit on",
     "compile-failed": "doesn't compile for",
     "crashed": "crashed on",
     "timed-out": "ran out of time on",
@@ -37,11 +41,12 @@ _FAILURES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """One size that `smallest` tried."""
+    """One slice that `smallest` tried, or one number that `largest` tried."""
 
     accelerator: str
     verdict: Verdict
     peak_bytes: int
+    number: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,55 +54,101 @@ class RehearseResult(Result, Report):
     """The result of `rehearse`. It is `ok` only if the verdict is `fits`."""
 
     tried: list[Attempt] = field(default_factory=list)
+    largest: int | None = None
+    """With `largest`, the largest number whose verdict is `fits`."""
 
 
 @takes(RehearseOptions)
 def rehearse(options: RehearseOptions, call: Call) -> RehearseResult:
     """Runs a command on a virtual TPU, in the project's folder, to see if it starts, compiles and fits."""
-    target, command = options.target, list(options.command)
-    if not (command and command[0]):
-        raise InputError("There is no command to rehearse.", "Put it after --, like `-- python train.py`.")
-    if (options.prefix is None) == (not target):
-        raise InputError("A rehearsal needs one environment.", "Name a target, or else a --prefix.")
-    if options.prefix is not None and options.engine:
-        raise InputError("An installed environment is no image.", "Drop --engine.")
-    require_linux("Rehearsing")
+    _check(options)
+    numbers = _range(options.largest) if options.largest is not None else None
+    mounts = [_located(mount(text), call, in_place=not options.target) for text in options.mounts]
+    env = _variables(options.env)
+    if options.accelerator:
+        _slices(options.accelerator, options.smallest)
     store = call.store(options.offline, options.find_links)
-    if target:
-        lock, no_tpu = call.lock(target, no_tpu=False, store=store)
-    else:
-        folder = tree.located(call.path(options.prefix or ""))
-        lock, no_tpu = tree.installed(folder), False
-        freshness.require_installed(call.project, lock, folder, store)
-        checking.require_unchanged(folder, lock, store).drop_bytecode(folder)
-    stage.require_libtpu(lock, no_tpu)
-    named = options.accelerator or lock.accelerator
-    slices = accelerators.family(named) if options.smallest else [accelerators.shaped(named)]
-    request = Request(
-        command=command,
-        accelerator=slices[0],
-        folder=call.folder.resolve(),
-        mounts=[_located(mount(text), call, in_place=not target) for text in options.mounts],
-        env=_variables(options.env),
-        timeout=options.timeout or DEFAULT_TIMEOUT,
-        patience=options.patience or DEFAULT_PATIENCE,
-        unconfined=options.unconfined,
-    )
     with store.cache.in_use():
-        run: Callable[[Request], Report]
-        if target:
-            variant(lock, store, needs_tpu="the virtual TPU compiles with it")
-            runner = choice.choose(options.engine, call.project.os_path, store)
-            run = partial(stage.in_image, build(lock, store), runner)
-        else:
-            run = partial(stage.in_prefix, folder, lock, store=store, os_path=call.project.os_path)
+        lock, environment, fallback = _environment(options, call, store)
+        slices = _slices(options.accelerator or lock.accelerator, options.smallest)
+        request = Request(
+            command=list(options.command),
+            accelerator=slices[0],
+            folder=call.folder.resolve(),
+            compiler=options.compiler or environment.best_compiler,
+            mounts=mounts,
+            env=env,
+            timeout=options.timeout or DEFAULT_TIMEOUT,
+            patience=options.patience or DEFAULT_PATIENCE,
+            unconfined=options.unconfined,
+        )
+        if request.compiler == "libtpu" and not environment.libtpus:
+            raise InputError(f"{lock.target} has no libtpu here to compile with.", "Use --compiler open.")
+        tpu = VirtualTpu(environment, jaxlib.find(environment, store), store, call.project.os_path)
 
         def on(row: Accelerator) -> Report:
             ui.say(f"Rehearsing in {lock.target} on a virtual {row.accelerator_type} ({row.topology})")
-            return run(replace(request, accelerator=row))
+            return tpu.rehearse(replace(request, accelerator=row))
 
-        tried = sizes.search(slices, on)
-    return _result(sizes.outcome(tried), tried if options.smallest else [], lock)
+        def with_number(number: int) -> Report:
+            ui.say(f"Rehearsing in {lock.target} with {number} on a virtual {slices[0].accelerator_type}")
+            return tpu.rehearse(
+                replace(request, command=[one.replace("{}", str(number)) for one in request.command])
+            )
+
+        if numbers:
+            by_number = search.largest(*numbers, with_number)
+            reports, tried = list(by_number.values()), [_attempt(one, n) for n, one in by_number.items()]
+        else:
+            reports = search.smallest(slices, on)
+            tried = [_attempt(one) for one in reports if options.smallest]
+    return replace(_result(search.outcome(reports), tried, lock, environment), fallback=fallback)
+
+
+def _check(options: RehearseOptions) -> None:
+    command = list(options.command)
+    if not (command and command[0]):
+        raise InputError("There is no command to rehearse.", "Put it after --, like `-- python train.py`.")
+    if (options.prefix is None) == (not options.target):
+        raise InputError("A rehearsal needs one environment.", "Name a target, or else a --prefix.")
+    if options.prefix is not None and options.engine:
+        raise InputError("An installed environment is no image.", "Drop --engine.")
+    if options.largest is not None and options.smallest:
+        raise InputError("--smallest and --largest can't be used together.", "Search for one at a time.")
+    if options.largest is not None and not any("{}" in argument for argument in command):
+        raise InputError(
+            "The command has no place for the number.", "Write it like `-- python train.py --batch {}`."
+        )
+    require_linux("Rehearsing")
+
+
+def _range(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,12})\.\.([0-9]{1,12})", text.strip())
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise InputError(
+            f"--largest can't be {text!r}.", "Give a range of whole numbers from 1 up, like 1..512."
+        )
+    return int(found[1]), int(found[2])
+
+
+def _slices(named: str, whole_family: bool) -> list[Accelerator]:
+    return accelerators.family(named) if whole_family else [accelerators.shaped(named)]
+
+
+def _environment(options: RehearseOptions, call: Call, store: Store) -> tuple[Manifest, Environment, str]:
+    """Also says what an image lacks, if the variant was taken unasked."""
+    if not options.target:
+        folder = tree.located(call.path(options.prefix or ""))
+        lock = tree.installed(folder)
+        freshness.require_installed(call.project, lock, folder, store)
+        checking.require_unchanged(folder, lock, store).drop_bytecode(folder)
+        return lock, of_prefix(lock, folder), ""
+    lock, no_tpu = call.lock(options.target, no_tpu=False, store=store)
+    needs_tpu = "--compiler libtpu compiles with it" if options.compiler == "libtpu" else ""
+    chosen = variant(lock, store, no_tpu, needs_tpu=needs_tpu)
+    engine = choice.choose(options.engine, call.project.os_path, store)
+    image = build(lock, store, no_tpu=chosen.no_tpu)
+    return lock, of_image(lock, image.no_tpu, partial(engine.run, image)), chosen.fallback
 
 
 def _located(given: Mount, call: Call, in_place: bool) -> Mount:
@@ -119,15 +170,31 @@ def _variables(given: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _result(report: Report, tried: list[Report], lock: Manifest) -> RehearseResult:
+def _attempt(report: Report, number: int | None = None) -> Attempt:
+    return Attempt(
+        accelerator=report.accelerator, verdict=report.verdict, peak_bytes=report.peak_bytes, number=number
+    )
+
+
+def _too_old(environment: Environment) -> Iterator[Finding]:
+    for name in environment.too_old:
+        cause = (
+            f"The virtual TPU may not work under {name} {environment.versions[name]}, so a real TPU may have "
+            "no trouble here."
+        )
+        fix = f"Rehearse in a target with {name} {OLDEST[name]} or later."
+        yield Finding(kind="unsupported", severity="error", cause=cause, evidence=(), fix=fix, score=90)
+
+
+def _result(report: Report, tried: list[Attempt], lock: Manifest, environment: Environment) -> RehearseResult:
     if report.verdict == "crashed":
         from tpuenv._internal.doctor import diagnosis
 
         causes = diagnosis.of_output(report.output, lock, report.accelerator)
-        report = replace(report, findings=[*report.findings, *causes])
+        report = replace(report, findings=[*_too_old(environment), *report.findings, *causes])
     error = None
     if report.verdict != "fits":
         hint = report.findings[0].fix
         error = FaultError(f"The command {_FAILURES[report.verdict]} a virtual {report.accelerator}.", hint)
-    attempts = [Attempt(accelerator=x.accelerator, verdict=x.verdict, peak_bytes=x.peak_bytes) for x in tried]
-    return RehearseResult(**vars(report), tried=attempts, error=error)
+    fitting = [one.number for one in tried if one.number and one.verdict == "fits"]
+    return RehearseResult(**vars(report), tried=tried, largest=max(fitting, default=None), error=error)

@@ -13,10 +13,15 @@ OPTIONS = RehearseOptions
 EXAMPLES = (
     "tpuenv rehearse mine --accelerator v5e-16 -- python train.py --batch 256",
     "tpuenv rehearse mine --accelerator v5p --smallest -- python train.py",
+    "tpuenv rehearse mine --largest 1..512 -- python train.py --batch {}",
     "tpuenv rehearse --prefix ~/env -- python train.py",
 )
 _BAR_WIDTH = 50
 _MARKS = {"arguments": "#", "temporaries": "=", "outputs": "+", "other": ":"}
+_COMPILERS = {
+    "open": "The open compiler was used, so the temporaries are an estimate. The other arrays are certain.",
+    "libtpu": "libtpu's compiler was used, so the temporaries are those of a real chip.",
+}
 _SHOWN_PROGRAMS = _SHOWN_PLACEHOLDERS = 5
 
 
@@ -29,11 +34,12 @@ def describe(result: "api.RehearseResult") -> str:
     blocks = [
         _headline(result),
         _bar(result),
+        _arrays(result),
         _programs(result.programs),
         as_text(result.findings),
         _placeholders(result.placeholders),
-        _attempts(result.tried),
-        "No chip was used, so this says nothing about speed or about the model's numbers.",
+        _attempts(result),
+        f"{_COMPILERS[result.compiler]}\nNo chip was used, so this says nothing about speed or accuracy.",
     ]
     return "\n" + "\n\n".join(filter(None, blocks))
 
@@ -44,34 +50,56 @@ def _size(count: int) -> str:
 
 def _headline(result: "api.RehearseResult") -> str:
     line = f"{result.verdict} on a virtual {result.accelerator} ({result.topology})"
-    if result.verdict in ("fits", "out-of-memory"):
-        share = result.peak_bytes / result.limit_bytes
-        line += (
-            f": {_size(result.peak_bytes)} of {_size(result.limit_bytes)} on the fullest chip ({share:.0%})"
-        )
-    return line
+    if result.verdict not in ("fits", "out-of-memory", "cannot-tell"):
+        return line
+    share = result.peak_bytes / result.limit_bytes
+    figures = f"{_size(result.peak_bytes)} of {_size(result.limit_bytes)} on the fullest chip ({share:.0%})"
+    low, high = _size(result.peak_low_bytes), _size(result.peak_high_bytes)
+    return f"{line}: {figures}" if low == high else f"{line}: about {figures}, between {low} and {high}"
 
 
 def _bar(result: "api.RehearseResult") -> str:
     """Draws the fullest chip's memory. What doesn't fit runs past the closing bracket."""
-    if not result.peak_bytes:
+    if not (result.memory and result.peak_bytes):
         return ""
-    parts = {name: getattr(result.memory, name) for name in _MARKS} if result.memory else {}
+    parts = {name: getattr(result.memory, name) for name in _MARKS}
     scale = _BAR_WIDTH / max(result.peak_bytes, result.limit_bytes)
     filled, total = "", 0
     for name, count in parts.items():
         total += count
         filled = filled.ljust(round(total * scale), _MARKS[name])
-    filled = filled.ljust(round(result.peak_bytes * scale), "?")
     end = round(result.limit_bytes * scale)
     legend = [f"{_MARKS[name]} {name} {_size(count)}" for name, count in parts.items() if count]
     where = f" ({result.peak_line})" if result.peak_line else ""
     lines = [
         f"[{filled[:end].ljust(end, '.')}]{filled[end:]}",
-        "   ".join(legend) or "? the compiler gives no parts for a program that it refuses",
+        "   ".join(legend),
         f"The peak comes with {result.peak_during}{where}.",
     ]
     return "\n".join(lines)
+
+
+def _arrays(result: "api.RehearseResult") -> str:
+    rows = [("LARGEST ARRAYS", "MEMORY", "PADDING", "MADE AT", "")]
+    for one in result.arrays:
+        if one.bytes * 1000 >= result.limit_bytes:
+            count = f"{one.count} x " if one.count > 1 else ""
+            padding = _size(one.padding_bytes) if one.padding_bytes >= 2**20 else ""
+            rows.append(
+                (
+                    count + one.shape,
+                    _size(one.bytes),
+                    padding,
+                    one.line,
+                    "temporary" if one.is_temporary else one.name,
+                )
+            )
+    if len(rows) == 1:
+        return ""
+    lost = (
+        f"\nPadding takes {_size(result.padding_bytes)} of the peak." if result.padding_bytes >= 2**20 else ""
+    )
+    return common.table(rows) + lost
 
 
 def _programs(programs: "Sequence[api.Program]") -> str:
@@ -113,12 +141,14 @@ def _placeholders(placeholders: "Sequence[api.Placeholder]") -> str:
     return "\n".join(lines)
 
 
-def _attempts(tried: "Sequence[api.Attempt]") -> str:
-    if not tried:
+def _attempts(result: "api.RehearseResult") -> str:
+    if not result.tried:
         return ""
-    rows = [(one.accelerator, one.verdict, _size(one.peak_bytes)) for one in tried]
-    if tried[-1].verdict == "fits":
-        ending = f"{tried[-1].accelerator} is the smallest that fits."
+    rows = [(str(one.number or one.accelerator), one.verdict, _size(one.peak_bytes)) for one in result.tried]
+    if result.verdict != "fits":
+        ending = "Nothing was found that fits."
+    elif result.largest:
+        ending = f"{result.largest} is the largest number that fits."
     else:
-        ending = "No size was found that fits."
+        ending = f"{result.accelerator} is the smallest slice that fits."
     return f"{common.table([('TRIED', 'VERDICT', 'PEAK'), *rows])}\n{ending}"

@@ -4,12 +4,14 @@ import glob
 import subprocess
 import sys
 import tempfile
+import traceback
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -74,6 +76,16 @@ def pallas():
     )
 
 
+def pallas_with_semaphores():
+    def copy(source, target, scratch, done):
+        pltpu.async_copy(source, scratch, done).wait()
+        target[...] = scratch[...]
+
+    ones, anywhere = jnp.ones((256, 256)), pl.BlockSpec(memory_space=pl.ANY)
+    scratch = [pltpu.VMEM(ones.shape, ones.dtype), pltpu.SemaphoreType.DMA]
+    assert pl.pallas_call(copy, ones, in_specs=[anywhere], scratch_shapes=scratch)(ones).shape == ones.shape
+
+
 def callbacks():
     seen = []
 
@@ -101,8 +113,8 @@ def callbacks():
     assert sorted(seen, key=str) == [7, "loss"]
 
 
-def in_use():
-    return jax.devices()[0].memory_stats()["bytes_in_use"]
+def in_use(device=0):
+    return jax.devices()[device].memory_stats()["bytes_in_use"]
 
 
 def donation():
@@ -171,6 +183,19 @@ def profiler():
         assert jnp.ones(2).sum() == 2
 
 
+def many_arguments():
+    # Above 2000, jax passes them as one tuple.
+    arrays = [jax.device_put(np.full(COUNT, number), NamedSharding(MESH, P("x"))) for number in range(2001)]
+    last, first = jax.jit(lambda given: (given[-1] + 1, given[0]), keep_unused=True, donate_argnums=0)(arrays)
+    assert last.tolist() == [2001] * COUNT and first.sharding.spec == P("x")
+
+
+failed = False
 for name in sys.argv[1:]:
-    globals()[name]()
-    print("passed", name)
+    try:
+        globals()[name]()
+        print("passed", name)
+    except Exception:
+        traceback.print_exc()
+        failed = True
+sys.exit(failed)

@@ -4,8 +4,9 @@ import datetime
 import os
 import platform
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from tpuenv._internal.certify import rebuild
+from tpuenv._internal.certify import rebuild, virtual
 from tpuenv._internal.certify.scrubbing import Scrubber
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.engines.base import Container, Engine, machine_variables
@@ -31,7 +32,8 @@ from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.image import Image
 from tpuenv._internal.oci.reference import Reference
 from tpuenv._internal.prefix import checking, suite, tree
-from tpuenv._internal.utils import files, process, ui
+from tpuenv._internal.rehearse.request import Environment, of_image, of_prefix
+from tpuenv._internal.utils import files, places, process, ui
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import InputError, OutsideError
 
@@ -54,9 +56,22 @@ class Report(msgspec.Struct):
     checks: tuple[Check, ...]
 
 
+@dataclass(frozen=True)
+class _Subject:
+    """The image or the prefix that is certified."""
+
+    environment: Environment
+    run: Callable[[Container], Outcome]
+    store: Store
+    project: Project | None
+    rehearsals: Mapping[str, Sequence[str]]
+
+
 def certify(
     image: Image,
     engine: Engine,
+    store: Store,
+    project: Project,
     *,
     accelerator: str | None = None,
     tpu: Tpu | None = None,
@@ -69,7 +84,9 @@ def certify(
         layers=tuple(map(rebuild.record, image.layers)),
     )
     blank = certificate.issue(image.name, image.digest, about)
-    return _examine(blank, partial(engine.run, image), accelerator, tpu, deadline, image.lock.env)
+    run = partial(engine.run, image)
+    subject = _Subject(of_image(image.lock, image.no_tpu, run), run, store, project, image.lock.rehearsals)
+    return _examine(blank, subject, accelerator, tpu, deadline)
 
 
 def certify_installed(
@@ -87,13 +104,16 @@ def certify_installed(
     With a `project`, what the target declares and the prefix can't hold must be on this machine.
     """
     lock = tree.installed(prefix)
-    checking.require_unchanged(prefix, lock, store or Store()).drop_bytecode(prefix)
+    store = store or Store()
+    checking.require_unchanged(prefix, lock, store).drop_bytecode(prefix)
     about = _about(lock, bool(lock.unpinned), certificate.IN_PLACE, platform.platform())
     digest = files.digest(files.canonical([certificate.IN_PLACE, lock.digest]))
     _, name = plan.variant(lock, no_tpu=False)
     blank = certificate.issue(name, digest, about)
+    rehearsals = lock.rehearsals if project else {}
+    subject = _Subject(of_prefix(lock, prefix), partial(suite.run, prefix), store, project, rehearsals)
     with ui.directed_to(None) if quiet else nullcontext():
-        found = _examine(blank, partial(suite.run, prefix), accelerator, tpu, deadline, lock.env)
+        found = _examine(blank, subject, accelerator, tpu, deadline)
     checks = (*found.predicate.checks, *(_missing_from_prefix(lock, project) if project else ()))
     result = replace(found.predicate, checks=checks, level=certificate.level_of(checks))
     return replace(found, predicate=result)
@@ -125,6 +145,7 @@ def certify_published(
     image: Reference,
     earlier: Certificate,
     docker: Docker,
+    store: Store,
     *,
     accelerator: str | None = None,
     tpu: Tpu | None = None,
@@ -134,16 +155,17 @@ def certify_published(
     docker.connect()
     about = replace(earlier.predicate, engine=docker.name, engine_version=docker.version)
     blank = replace(earlier, predicate=about)
-    return _examine(blank, partial(docker.run, image), accelerator, tpu, deadline, {})
+    run = partial(docker.run, image)
+    environment = Environment(name=earlier.name, versions=about.versions, run_image=run)
+    return _examine(blank, _Subject(environment, run, store, None, {}), accelerator, tpu, deadline)
 
 
 def _examine(
     about: Certificate,
-    run: Callable[[Container], Outcome],
+    subject: _Subject,
     accelerator: str | None,
     tpu: Tpu | None,
     deadline: int | None,
-    own_variables: Mapping[str, str],
 ) -> Certificate:
     row, tpu = _placement(about, accelerator, tpu)
     mode = "hardware" if tpu else "simulated"
@@ -154,14 +176,18 @@ def _examine(
     if deadline:
         command.append(f"--deadline={deadline}")
     env = machine_variables() if tpu else {"TPU_SKIP_MDS_QUERY": "1"}
-    outcome = run(Container(command, env, tpu))
+    outcome = subject.run(Container(command, env, tpu))
     if outcome.status == _BAD_USAGE and b"it has no accelerator" in outcome.stdout:
         raise InputError(
             f"The smoke suite in {about.name} is too old to know {row.accelerator_type}.",
             "Build or install it again with this tpuenv.",
         )
+    found = _checks(outcome, mode)
+    # An image that has failed already would only fail the same checks again.
+    if certificate.level_of(found) != "failed":
+        found += _on_virtual_tpu(subject, row, deadline, has_chips=tpu is not None)
     # A certificate is published, and its checks quote what the user's own code printed.
-    checks = tuple(map(Scrubber(os.environ, own_variables).check, _checks(outcome, mode)))
+    checks = tuple(map(Scrubber(os.environ, subject.environment.env).check, found))
     _require_all_hosts(checks, row)
     result = replace(
         about.predicate,
@@ -172,6 +198,21 @@ def _examine(
         checks=checks,
     )
     return replace(about, predicate=result)
+
+
+def _on_virtual_tpu(
+    subject: _Subject, row: Accelerator, deadline: int | None, has_chips: bool
+) -> tuple[Check, ...]:
+    environment, store = subject.environment, subject.store
+    project = subject.project or Project(places.bundled())
+    checks = []
+    if not has_chips:
+        read = partial(_checks, mode="hardware", is_selection=True)
+        checks = virtual.suite_checks(environment, row, deadline, store, project.os_path, read)
+    return (
+        *checks,
+        *virtual.rehearsals(subject.rehearsals, environment, row, project.folder, store, project.os_path),
+    )
 
 
 def _placement(image: Certificate, asked: str | None, tpu: Tpu | None) -> tuple[Accelerator, Tpu | None]:
@@ -208,7 +249,7 @@ def _require_all_hosts(checks: tuple[Check, ...], row: Accelerator) -> None:
         )
 
 
-def _checks(outcome: Outcome, mode: str) -> tuple[Check, ...]:
+def _checks(outcome: Outcome, mode: str, is_selection: bool = False) -> tuple[Check, ...]:
     """Reads the suite's report. If that doesn't account for the exit status, the suite has crashed."""
     try:
         report = msgspec.json.decode(outcome.stdout, type=Report)
@@ -226,7 +267,7 @@ def _checks(outcome: Outcome, mode: str) -> tuple[Check, ...]:
     status_is_explained = outcome.status in (0, expected_status) or any(x.broke for x in report.checks)
     claims_hardware = any(check.level == "hardware" for check in report.checks)
     matches_mode = report.mode == mode and (mode == "hardware" or not claims_hardware)
-    if report.checks and report.complete and matches_mode and status_is_explained:
+    if report.checks and (report.complete or is_selection) and matches_mode and status_is_explained:
         return report.checks
     crash = Check(
         name="smoke-suite",

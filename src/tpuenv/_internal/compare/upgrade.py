@@ -43,7 +43,9 @@ def _certifier(project: Project, store: Store) -> Callable[[Manifest], Certifica
         # Once the variant is taken it stays, so that all trials are alike and the warning comes once.
         nonlocal no_tpu
         no_tpu = variant(lock, store, no_tpu).no_tpu
-        found = certifying.certify(build(lock, store, no_tpu=no_tpu), engine, tpu=machine.detect())
+        found = certifying.certify(
+            build(lock, store, no_tpu=no_tpu), engine, store, project, tpu=machine.detect()
+        )
         if found.level != "failed":
             Records().save(found)
         return found

@@ -47,6 +47,13 @@ def _in_variables(env: Mapping[str, str]) -> Iterator[Secret]:
             yield name, f"the variable {name} holds a credential", _FOR_VARIABLE
 
 
+def _in_rehearsals(rehearsals: Mapping[str, Sequence[str]]) -> Iterator[Secret]:
+    for name, command in rehearsals.items():
+        settings = dict(argument.lstrip("-").partition("=")[::2] for argument in command if "=" in argument)
+        if any(_in_variables({"": " ".join(command), **settings})):
+            yield name, f"the rehearsal {name} holds a credential", "It has no network, so it needs none."
+
+
 def _in_addresses(addresses: Iterable[str]) -> Iterator[Secret]:
     for address in addresses:
         if logins.holds_secret(address):
@@ -183,6 +190,7 @@ def _refuse(secrets: Iterable[Secret], target: Target, then: str = "") -> None:
 def check_target(target: Target, own: Iterable[File], root: Path, cache: Cache) -> None:
     """Checks all that is known before an index is asked. `own` are the pins of the target's files."""
     in_text = [*_in_variables(target.env), *_in_addresses(target.addresses)]
+    in_text += _in_rehearsals(target.rehearsals)
     _refuse([*in_text, *_Search(target, root, cache).pins(own)], target)
 
 

@@ -105,6 +105,9 @@ def entries(lock: Manifest) -> Iterator[Entry]:
         yield symlink(path, f"../{path.rpartition('/')[2]}")
     suite = places.bundled() / "smoke"
     for source in sorted(path.relative_to(suite).as_posix() for path in suite.rglob("*.py")):
+        # The virtual TPU is handed to a container when it is needed, so that editing it changes no image.
+        if source.startswith("virtual/"):
+            continue
         # In a checkout `machine.py` is a symbolic link, which Git for Windows turns into a file with a path.
         original = Path(detection.__file__) if source == "model/machine.py" else suite / source
         # The files are read as text, so that a checkout with CRLF gives the same image.

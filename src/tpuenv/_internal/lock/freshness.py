@@ -39,6 +39,7 @@ def inputs(
         "torch-source": target.torch_source != "auto" and target.torch_source,
         "checks": target.checks,
         "deadlines": target.deadlines,
+        "rehearsals": target.rehearsals,
         "env": target.env,
         "compression": target.compression != "gzip" and target.compression,
         "constraints": sorted(set(map(str, target.constraints))),

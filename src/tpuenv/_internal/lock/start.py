@@ -75,6 +75,7 @@ class Start:
             env=dict(sorted(target.env.items())),
             checks=target.checks,
             deadlines=dict(sorted(target.deadlines.items())),
+            rehearsals=dict(sorted(target.rehearsals.items())),
             debs=pinning.add_packages(store, shared_os.base, target.system_packages, self._earlier_debs()),
             conda=self.pin_conda(None),
             wheels=(),

@@ -170,6 +170,7 @@ class Manifest(Record, frozen=True, kw_only=True, dict=True):
     env: dict[str, str] = {}
     checks: tuple[str, ...] = ()
     deadlines: dict[str, int] = {}
+    rehearsals: dict[str, tuple[str, ...]] = {}
     forced: tuple[str, ...] = ()
     """The compatibility rules that `--force` overrode."""
     runtimes: tuple[Runtime, ...] = ()

@@ -4,6 +4,7 @@ import datetime
 import difflib
 import posixpath
 import re
+import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,6 +67,7 @@ class TargetFile(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     instead: dict[str, str] = {}
     overrides: tuple[str, ...] = ()
     compression: str = ""
+    rehearsals: dict[str, str | tuple[str, ...]] = {}
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ class Target:
     torch_source: TorchSource = "auto"
     checks: tuple[str, ...] = ()
     deadlines: dict[str, int] = field(default_factory=dict)
+    rehearsals: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The commands that certifying rehearses, by name."""
     env: dict[str, str] = field(default_factory=dict)
     constraints: tuple[Requirement, ...] = ()
     without: tuple[str, ...] = ()
@@ -169,6 +173,7 @@ def merge(path: Path, own: TargetFile, parent: Target | None) -> Target:
             torch_source=own.torch_source or base.torch_source,
             checks=base.checks if own.checks is None else tuple(sorted(set(map(_workload, own.checks)))),
             deadlines=base.deadlines | {_deadline(name): value for name, value in own.deadlines.items()},
+            rehearsals=base.rehearsals | dict(map(_rehearsal, own.rehearsals.items())),
             env=base.env | {_variable(name): _value(value) for name, value in own.env.items()},
             constraints=(*base.constraints, *map(_constraint, own.constraints)),
             without=tuple(sorted({*base.without, *without} - replaced)),
@@ -311,6 +316,21 @@ def _workload(text: str) -> str:
 
 def _deadline(text: str) -> str:
     return _one_of(text, ("import", "step", "compile", "join"), "kind of deadline")
+
+
+def _rehearsal(item: tuple[str, str | tuple[str, ...]]) -> tuple[str, tuple[str, ...]]:
+    name, given = item
+    if not NAME.fullmatch(name := name.strip().lower()):
+        raise InputError(f"{name!r} can't name a rehearsal.", "Use letters, digits, dots and dashes.")
+    try:
+        command = tuple(shlex.split(given)) if isinstance(given, str) else given
+    except ValueError:
+        command = ()
+    if not (command and command[0]) or any("\0" in argument for argument in command):
+        raise InputError(f"the rehearsal {name} has no whole command.", 'Write it like "python train.py".')
+    if isinstance(given, str) and ({"&&", "||", "|", ";", ">", "<"} & set(command) or "=" in command[0]):
+        raise InputError(f"the rehearsal {name} needs a shell.", "Write it like \"sh -c '...'\".")
+    return name, command
 
 
 def _debian_name(text: str) -> str:

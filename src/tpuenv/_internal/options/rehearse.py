@@ -1,7 +1,7 @@
 """The options of `rehearse`."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from tpuenv._internal.options.declaring import AnyPath, Command, Option, Seconds, Texts
 from tpuenv._internal.options.shared import (
@@ -13,6 +13,10 @@ from tpuenv._internal.options.shared import (
     WithCache,
     resolved_path,
 )
+
+Compiler = Literal["open", "libtpu"]
+DEFAULT_TIMEOUT = 1800
+DEFAULT_PATIENCE = 5
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,23 @@ class RehearseOptions(InProject, WithCache):
     accelerator: Annotated[
         str | None, Option("like v5e-16 or v5p:4x4x8; default: the target's", metavar="TYPE")
     ] = None
-    smallest: Annotated[bool, Option("find the smallest slice of that generation that fits")] = False
-    timeout: Annotated[int | None, Seconds("for one rehearsal; default: 1800")] = None
-    patience: Annotated[int | None, Seconds("end a command that repeats itself this long; default: 5")] = None
+    compiler: Annotated[
+        Compiler | None,
+        Option("open estimates, and libtpu is exact; default: libtpu if the environment has it"),
+    ] = None
+    smallest: Annotated[
+        bool, Option("find the smallest slice of that generation that fits", exclusive=True)
+    ] = False
+    largest: Annotated[
+        str | None,
+        Option(
+            "find the largest number that fits in place of {} in the command",
+            exclusive=True,
+            metavar="LOW..HIGH",
+        ),
+    ] = None
+    timeout: Annotated[int | None, Seconds("for one rehearsal")] = DEFAULT_TIMEOUT
+    patience: Annotated[int | None, Seconds("end a command that repeats itself this long")] = DEFAULT_PATIENCE
     engine: Engine = None
     mounts: Annotated[
         Texts,

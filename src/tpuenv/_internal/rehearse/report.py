@@ -6,11 +6,14 @@ from typing import Literal
 import msgspec
 
 from tpuenv._internal.model.finding import Finding
+from tpuenv._internal.options.rehearse import Compiler
 from tpuenv._internal.utils import process
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import OutsideError
 
-Verdict = Literal["fits", "out-of-memory", "compile-failed", "crashed", "timed-out", "no-tpu-work"]
+Verdict = Literal[
+    "fits", "out-of-memory", "cannot-tell", "compile-failed", "crashed", "timed-out", "no-tpu-work"
+]
 
 
 class Program(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,6 +43,20 @@ class Memory(msgspec.Struct, frozen=True, kw_only=True):
     other: int
 
 
+class Arrays(msgspec.Struct, frozen=True, kw_only=True):
+    """The arrays of one shape that one line made, as they lie on the fullest device."""
+
+    shape: str
+    count: int
+    bytes: int
+    padding_bytes: int
+    name: str
+    """The name of one of them, as a program's argument."""
+    line: str
+    is_temporary: bool
+    """Whether they exist only inside a program."""
+
+
 class Placeholder(msgspec.Struct, frozen=True, kw_only=True):
     """A value that the program read, and that wasn't computed."""
 
@@ -54,13 +71,19 @@ class Report:
     verdict: Verdict
     accelerator: str
     topology: str
+    compiler: Compiler
     found_tpu: bool
     """Whether a framework asked for the TPU's devices."""
     peak_bytes: int
-    """The most that one device held, or would have had to."""
+    """The most that one device held, or would have had to. With the open compiler, it is an estimate."""
+    peak_low_bytes: int
+    peak_high_bytes: int
     limit_bytes: int
     memory: Memory | None
-    """The parts of the peak. The compiler gives none for a program that it refuses."""
+    """The parts of the peak, if anything was on a device."""
+    arrays: list[Arrays]
+    """The largest at the peak."""
+    padding_bytes: int
     peak_during: str
     peak_line: str
     programs: list[Program]

@@ -9,24 +9,22 @@ import jax
 import numpy as np
 from jax.extend import backend
 from jax.interpreters.mlir import make_ir_context
-from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir.dialects import stablehlo
 
-from . import collectives, host_calls, mlir
+from ..helpers import Parent
+from . import collectives, compiling, host_calls, mlir
 from .messages import Arrays, HostCall, Job, Plan, Workers, most_elements
-from .server import Client
 from .slicing import Slice
 
 
 class Computation:
-    def __init__(self, job: Job, client: Client) -> None:
-        self._job, self._client = job, client
+    def __init__(self, job: Job, parent: Parent) -> None:
+        self._job, self._parent = job, parent
         self._calls: list[HostCall | collectives.Collective] = []
         self._workers: Workers | None = None
         self._devices = jax.devices()[: job.devices]
         with make_ir_context() as context, ir.Location.unknown():
-            self._module = _parse(job, context)
+            self._module = compiling.parse(job.form, job.code, context)
             self.plan = self._cut(self._module)
 
     def _register(self, call: HostCall | collectives.Collective) -> int:
@@ -36,6 +34,9 @@ class Computation:
     def _cut(self, module: Any) -> Plan:
         job = self._job
         passmanager.PassManager.parse("builtin.module(inline,symbol-dce)").run(module.operation)
+        for move in mlir.placements(module):
+            move.result.replace_all_uses_with(move.operands[0])
+            move.erase()
         host_calls.rewrite(module, self._register)
         host_call_count = len(self._calls)
         part = Slice(module, most_elements(job.devices), () if job.replica is None else collectives.NAMES)
@@ -61,38 +62,26 @@ class Computation:
     def _executable(self) -> Any:
         given = self._job.options
         replicas, partitions = (given.replicas, given.partitions) if self._job.replica is None else (1, 1)
-        options = xla_client.CompileOptions()
-        options.num_replicas, options.num_partitions = replicas, partitions
-        numbers = np.arange(replicas * partitions).reshape(replicas, partitions)
-        options.device_assignment = xla_client.DeviceAssignment.create(numbers)
+        options = compiling.settings(given, replicas, partitions)
         build = options.executable_build_options
-        build.use_spmd_partitioning, build.use_shardy_partitioner = given.uses_spmd, given.uses_shardy
         build.allow_spmd_sharding_propagation_to_parameters = _chosen(
             given.free_parameters, self.plan.parameters
         )
         build.allow_spmd_sharding_propagation_to_output = _chosen(given.free_outputs, list(self.plan.needs))
-        # Each program runs only a few times, so the time goes to compiling.
-        build.debug_options.xla_backend_optimization_level = 0
         callbacks = [
             lambda _token, *operands, call=call: self._answer(call, operands) for call in self._calls
         ]
-        devices = xla_client.DeviceList(tuple(self._devices))
-        compile_and_load = backend.get_backend("cpu").compile_and_load
-        try:
-            return compile_and_load(self._module, devices, options, callbacks)
-        except TypeError:
-            # An older jaxlib takes a module only as text.
-            return compile_and_load(self._module.operation.get_asm(), devices, options, callbacks)
+        return compiling.load(backend.get_backend("cpu"), self._module, options, callbacks)
 
     def _answer(self, call: HostCall | collectives.Collective, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         """The first of a callback's results stands for its token."""
         if isinstance(call, HostCall):
-            results = self._client.call(call, [np.asarray(operand).tobytes() for operand in operands])
+            results = self._parent.call(call, [np.asarray(operand).tobytes() for operand in operands])
             return None, *(mlir.to_array(data, shape) for data, (_, shape) in zip(results, call.receives))
         assert self._workers and self._job.replica is not None
         arrays = [np.array(operand) for operand in operands]
         return None, *collectives.meet(
-            call, arrays, self._job.replica, self._workers, self._client.still_waiting
+            call, arrays, self._job.replica, self._workers, self._parent.still_waiting
         )
 
     def run(self, inputs: Arrays, workers: Workers | None) -> Arrays:
@@ -103,7 +92,7 @@ class Computation:
         )
         arguments = []
         for number in self.plan.parameters:
-            shape, _ = self._job.parameters[number]
+            shape = self._job.parameters[number]
             pieces = jax.device_put([mlir.to_array(data, shape) for data in inputs[number]], self._devices)
             arguments.append(jax.make_array_from_single_device_arrays(shape.dims, each, pieces))
         results = self._executable.execute_sharded(arguments, with_tokens=True)
@@ -111,7 +100,7 @@ class Computation:
         results.consume_token().block_until_ready()
         outputs = {}
         for number, pieces in zip(self.plan.needs, results.disassemble_into_single_device_arrays()):
-            shape, _ = self._job.outputs[number]
+            shape = self._job.outputs[number]
             # The CPU's compiler may have sharded an output otherwise, and it is then left uncomputed.
             if pieces[0].shape == shape.dims:
                 outputs[number] = [np.asarray(piece).tobytes() for piece in pieces]
@@ -122,9 +111,3 @@ def _chosen(flags: list[int], numbers: list[int]) -> list[bool]:
     if len(flags) > 1 and numbers:
         return [bool(flags[number]) for number in numbers]
     return [any(flags)]
-
-
-def _parse(job: Job, context: Any) -> Any:
-    if job.form == "mlir":
-        return stablehlo.deserialize_portable_artifact(context, job.code)
-    return ir.Module.parse(_jax.mlir.hlo_to_stablehlo(job.code))
