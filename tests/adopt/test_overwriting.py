@@ -27,6 +27,7 @@ SETTINGS = {
     "torch-source": "pypi",
     "checks": [],
     "deadlines": {"step": 9},
+    "rehearsals": {"train": "python train.py", "listed": ["python", "a b.py"]},
     "env": {"A": "1", "B": 2},
     "constraints": ["a<2", "b<2"],
     "without": ["c", "d"],

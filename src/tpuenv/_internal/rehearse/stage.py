@@ -109,6 +109,8 @@ class VirtualTpu:
         command = self._command(request, str(places.bundled()), compiled)
         env = suite.environment(Path(self.environment.prefix), _OFFLINE)
         if request.folder:
+            # A prefix has no bytecode and is read-only here, so each rehearsal would compile all its imports.
+            env["PYTHONPYCACHEPREFIX"] = f"{compiled}/bytecode"
             try:
                 return self._confined(
                     Container(command, folder=str(request.folder)), env, request, compiled, chips
