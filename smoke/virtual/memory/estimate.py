@@ -37,13 +37,15 @@ def temporaries(
     computations = {one.id: one for one in module.computations}
     likely = _peak(module, on_host, aliases, fusion.Model(computations, tile_rows, is_cautious=False))
     cautious = _peak(module, on_host, aliases, fusion.Model(computations, tile_rows, is_cautious=True))
-    high = int(_MARGIN * max(likely.size, cautious.size)) + cautious.just_missed
+    # A real compiler seldom finds the best order, and typically keeps one large array for too long.
+    best = likely.size + likely.just_missed
+    high = int(_MARGIN * max(likely.size, cautious.size)) + max(likely.just_missed, cautious.just_missed)
     # A program's constants are loaded with it.
     instructions = (one for computation in module.computations for one in computation.instructions)
     constants = sum(
         padding.unpadded(Shape.read(one.shape)) for one in instructions if one.opcode == "constant"
     )
-    found = Range(*(constants + size for size in (likely.least, likely.size, high)))
+    found = Range(*(constants + size for size in (likely.least, best, high)))
     arrays = [
         Temporary(array.shape, array.size, tuple(_frames(array.maker.metadata, module.stack_frame_index)))
         for array in likely.arrays
