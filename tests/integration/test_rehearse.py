@@ -106,6 +106,16 @@ def test_a_model_overflows_one_chip_and_fits_a_slice(folder):
     assert "restored step 3" in found["output"] and not (folder / "checkpoint").exists()
 
 
+def test_a_program_that_is_only_compiled_must_fit_too(folder):
+    program = (
+        "import jax; jax.numpy.ones(1); "
+        "jax.jit(lambda x: x @ x).lower(jax.ShapeDtypeStruct((65536, 65536), 'float32')).compile()"
+    )
+    options = ["--compiler=open", "--engine=sandbox", "--json"]
+    found = tpuenv("rehearse", "tpu-vm-v4", *options, "--", "python", "-c", program, status=1).json
+    assert found["verdict"] == "out-of-memory" and found["peak_low_bytes"] >= 32 * 2**30
+
+
 @pytest.mark.parametrize(
     ("arguments", "verdict"), [(["2048"], "compile-failed"), heavy(["2048", "64"], "fits")]
 )

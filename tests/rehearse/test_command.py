@@ -182,3 +182,11 @@ def test_a_bad_rehearsal_is_refused(needs, line, said):
     path = Path("images/t.toml")
     path.write_text(f"{path.read_text()}\n[rehearsals]\n{line}\n")
     assert said in tpuenv("lock", "t", status=2).err
+
+
+def test_smallest_stops_where_more_chips_dont_narrow_a_doubt(needs, engine):
+    answer_by_batch(engine, lambda _: "cannot-tell")
+    found = tpuenv(
+        "rehearse", "t", "--accelerator=v5p", "--smallest", "--json", "--", "--batch=1", status=1
+    ).json
+    assert (found["verdict"], len(found["tried"])) == ("cannot-tell", 2)

@@ -7,8 +7,8 @@ import hashlib
 import os
 import pickle
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from ..compilers.program import Compiled, Port, Refusal, Source
 from ..memory.estimate import Range
 from . import native, signature
 from .devices import answer_with
-from .ledger import Demand
+from .ledger import Account, Demand, Listed
 from .native import objects
 from .tpu import Device, Tpu, serves
 
@@ -46,6 +46,20 @@ class Loaded:
     @cached_property
     def module(self) -> bytes:
         return signature.module_with_config(self.compiled)
+
+    def demand(self, tpu: Tpu, line: str, kept: set[int]) -> Demand:
+        """`kept` has the parameters that could be donated, and that the caller keeps."""
+        program = self.compiled.program
+        # An output that takes a donated array's memory needs none of its own.
+        reusing = {output for output, parameter in program.aliases.items() if parameter not in kept}
+        new = [one for at, one in enumerate(program.outputs) if at not in reusing and not one.on_host]
+
+        def arrays() -> Iterator[Listed]:
+            yield from (Listed(one.shape, one.size, line) for one in new)
+            for one in program.largest:
+                yield Listed(one.shape, one.size, tpu.callers.line(one.frames) or line, is_temporary=True)
+
+        return Demand(self.name, line, sum(one.size for one in new), 0, program.temporaries, arrays)
 
 
 @serves("Client_Compile")
@@ -102,7 +116,29 @@ def _load(tpu: Tpu, source: Source) -> int:
         collectives=program.collectives,
     )
     compiled = Compiled(source, tpu.compiler.digest(source), options, program)
-    return native.handle(Loaded(compiled, name, own, step, line))
+    loaded = Loaded(compiled, name, own, step, line)
+    _require_by_itself(tpu, loaded)
+    return native.handle(loaded)
+
+
+def _require_by_itself(tpu: Tpu, loaded: Loaded) -> None:
+    """A real compiler refuses a program that can't fit on an empty chip, even if it is never run."""
+    needs = loaded.demand(tpu, loaded.line, kept=set())
+    arguments = loaded.compiled.program.memory["argument"]
+    free = tpu.ledger.limit - arguments - needs.outputs
+    if needs.temporaries.high <= free:
+        return
+    account = Account(used=arguments)
+    if needs.temporaries.low > free:
+        # The arrays that are there already are listed with the user's lines, and are usually its arguments.
+        tpu.ledger.collect()
+        fullest = _fullest(tpu)
+        account = Account(fullest.buffers, max(fullest.used, arguments))
+    tpu.ledger.require(account, replace(needs, arguments=arguments))
+
+
+def _fullest(tpu: Tpu) -> Account:
+    return max((device.account for device in tpu.local), key=lambda account: account.used)
 
 
 def _note_refusal(tpu: Tpu, refusal: Refusal, doing: str, line: str) -> None:
@@ -111,7 +147,7 @@ def _note_refusal(tpu: Tpu, refusal: Refusal, doing: str, line: str) -> None:
         tpu.journal.note("failed", kind=refusal.kind, message=message, during=doing, line=line)
         return
     tpu.ledger.collect()
-    fullest = max((device.account for device in tpu.local), key=lambda account: account.used)
+    fullest = _fullest(tpu)
     # The compiler names only a total, which may or may not include the program's arguments.
     more = max(refusal.needed_bytes, tpu.ledger.limit + 1) - fullest.used
     tpu.ledger.note_overflow(fullest, Demand(doing, line, 0, fullest.used, Range(more, more, more)), message)

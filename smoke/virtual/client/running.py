@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from ...xla import abi, pjrt
 from .. import host_operations
-from ..compilers.program import Program
 from . import native, values
 from .buffers import live
 from .callbacks import Callbacks
 from .executables import Loaded
-from .ledger import Buffer, Demand, Listed
+from .ledger import Buffer
 from .native import objects
 from .tpu import DONE, Device, Tpu, serves
 
@@ -43,16 +41,10 @@ def execute(tpu: Tpu, call: Any) -> None:
     donated = [at for at, one in enumerate(program.parameters) if one.is_donated and at not in kept]
 
     tpu.ledger.collect()
-    # An output that takes a donated array's memory needs none of its own.
-    reusing = {output for output, parameter in program.aliases.items() if parameter not in kept}
-    new = [one for at, one in enumerate(program.outputs) if at not in reusing and not one.on_host]
-    listed = [Listed(one.shape, one.size, line) for one in new]
-    arrays = partial(_arrays, tpu, program, listed, line)
-    new_bytes = sum(one.size for one in new)
+    demand = loaded.demand(tpu, line, kept)
     for device, taken in zip(devices, arguments):
         read = sum(buffer.size for buffer in set(taken) if buffer.memory.account)
-        demand = Demand(loaded.name, line, new_bytes, read, program.temporaries, arrays)
-        tpu.ledger.require(device.account, demand)
+        tpu.ledger.require(device.account, replace(demand, arguments=read))
 
     inputs = [[buffer.value for buffer in taken] for taken in arguments]
     run = values.Run(loaded.compiled, inputs)
@@ -74,12 +66,6 @@ def execute(tpu: Tpu, call: Any) -> None:
             native.write(native.read(call.outputs, len(devices))[place], handles)
     if call.events:
         native.write(call.events, [DONE] * len(devices))
-
-
-def _arrays(tpu: Tpu, program: Program, outputs: list[Listed], line: str) -> Iterator[Listed]:
-    yield from outputs
-    for one in program.largest:
-        yield Listed(one.shape, one.size, tpu.callers.line(one.frames) or line, is_temporary=True)
 
 
 def _note_arguments(tpu: Tpu, loaded: Loaded, arguments: list[Buffer], has_callbacks: bool) -> None:

@@ -66,6 +66,7 @@ def rehearse(options: RehearseOptions, call: Call) -> RehearseResult:
     mounts = [_located(mount(text), call, in_place=not options.target) for text in options.mounts]
     env = _variables(options.env)
     if options.accelerator:
+        # A wrong name must fail before an image is built.
         _slices(options.accelerator, options.smallest)
     store = call.store(options.offline, options.find_links)
     with store.cache.in_use():

@@ -22,14 +22,12 @@ def smallest(sizes: Sequence[Accelerator], rehearse: Callable[[Accelerator], Rep
             continue
         report = rehearse(size)
         tried.append(report)
-        if report.verdict == "out-of-memory":
+        if report.verdict in ("out-of-memory", "cannot-tell"):
             if overflow and _is_no_better(report, overflow):
                 break
             overflow, crashes = report, 0
             # At best, what one chip needed is spread evenly over the larger slice.
             fewest_chips = size.chips * report.peak_low_bytes / report.limit_bytes / _HOPELESS
-        elif report.verdict == "cannot-tell":
-            crashes = 0
         elif report.verdict == "crashed" and report.found_tpu:
             # A program may insist on a number of devices, or divide its batch by it.
             crashes += 1
@@ -51,10 +49,10 @@ def largest(low: int, high: int, rehearse: Callable[[int], Report]) -> dict[int,
         report = tried[number] = rehearse(number)
         if report.verdict == "fits":
             low = number + 1
-        elif report.found_tpu and report.verdict not in ("timed-out", "no-tpu-work"):
-            high = number - 1
-        else:
+        elif report.ended in ("timeout", "not-started"):
             break
+        else:
+            high = number - 1
     return tried
 
 
