@@ -9,6 +9,7 @@ from pathlib import Path
 from ..model import topology
 from ..model.machine import GOOGLE
 from ..model.spec import Accelerator
+from . import hardware
 
 BUS = "/sys/bus/pci/devices"
 _OLD_NODES = ("v2", "v3", "v4")
@@ -16,21 +17,17 @@ _OLD_NODES = ("v2", "v3", "v4")
 _SUBSYSTEMS = {"v2": "0x004e", "v3": "0x004f"}
 
 
-def _family(accelerator: Accelerator) -> str:
-    return accelerator.name.partition("-")[0]
-
-
 def on_host(accelerator: Accelerator) -> list[str]:
     """The PCI addresses on one host. torch_xla starts a worker for each."""
     chips = math.prod(topology.sides(accelerator)) // accelerator.hosts
     # A TPU7x chip shows each of its two devices as a function.
-    functions = 2 if _family(accelerator) == "tpu7x" else 1
+    functions = 2 if hardware.family(accelerator) == "tpu7x" else 1
     return [f"0000:00:{4 + chip:02x}.{function}" for chip in range(chips) for function in range(functions)]
 
 
 def write(accelerator: Accelerator, root: Path) -> None:
     """Writes the files below `root`, which stands for `/`. A device node is an empty file."""
-    family = _family(accelerator)
+    family = hardware.family(accelerator)
     (root / ("dev" if family in _OLD_NODES else "dev/vfio")).mkdir(parents=True)
     for number, address in enumerate(on_host(accelerator)):
         device = root / BUS.lstrip("/") / address

@@ -44,8 +44,12 @@ class Place(NamedTuple):
     core_on_chip: int
 
 
+def family(accelerator: Accelerator) -> str:
+    return accelerator.name.partition("-")[0]
+
+
 def generation(accelerator: Accelerator) -> Generation:
-    return _GENERATIONS[accelerator.name.partition("-")[0]]
+    return _GENERATIONS[family(accelerator)]
 
 
 def places(accelerator: Accelerator) -> list[Place]:

@@ -96,7 +96,7 @@ class Ledger:
 
     def require(self, account: Account, demand: Demand) -> None:
         """Fails as a chip would, if even the bottom of the range doesn't fit."""
-        total = Range(*(account.used + demand.outputs + more for more in demand.temporaries))
+        total = _total(account, demand)
         if total.low > self.limit:
             message = (
                 f"Out of memory: {demand.during} brings a device of the virtual TPU to "
@@ -142,14 +142,18 @@ class Ledger:
         }
 
 
+def _total(account: Account, demand: Demand) -> Range:
+    return Range(*(account.used + demand.outputs + more for more in demand.temporaries))
+
+
 def _figures(account: Account, demand: Demand) -> dict[str, Any]:
-    certain = account.used + demand.outputs
+    total = _total(account, demand)
     return {
         "during": demand.during,
         "line": demand.line,
-        "bytes": certain + demand.temporaries.best,
-        "low_bytes": certain + demand.temporaries.low,
-        "high_bytes": certain + demand.temporaries.high,
+        "bytes": total.best,
+        "low_bytes": total.low,
+        "high_bytes": total.high,
         "parts": {
             "arguments": demand.arguments,
             "temporaries": demand.temporaries.best,

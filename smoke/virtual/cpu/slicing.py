@@ -11,10 +11,10 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
+from ..memory.opcodes import KERNEL
 from . import mlir
 
 _ONLY_ON_A_TPU = ("stablehlo.infeed", "stablehlo.outfeed")
-_KERNEL = "tpu_custom_call"
 # These say where an array lies on a TPU or whose memory it takes, and would only mislead the CPU.
 _DROPPED_ATTRIBUTES = ("mhlo.layout_mode", "mhlo.memory_kind", "tf.aliasing_output", "jax.buffer_donor")
 _KEEPING_TRUTH = (
@@ -131,7 +131,7 @@ class Slice:
         for one in self._within(operation):
             if one.name in self._forbidden or not all(map(self._is_small, one.results)):
                 return False
-            if one.name == "stablehlo.custom_call" and one.attributes["call_target_name"].value == _KERNEL:
+            if one.name == "stablehlo.custom_call" and one.attributes["call_target_name"].value == KERNEL:
                 return False
             if one.name == "func.call":
                 callee = one.attributes["callee"].value
