@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -83,6 +84,28 @@ class Line:
     requirement: Requirement
 
 
+@dataclass(frozen=True)
+class Install:
+    """What a line or a command takes from a folder of the project."""
+
+    folder: Path
+    tool: Literal["pip", "uv", "poetry"] = "pip"
+    """`uv sync` and `poetry install` keep the versions of their lock, and add the default groups."""
+    extras: tuple[str, ...] = ()
+    all_extras: bool = False
+    without_extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    all_groups: bool = False
+    without_groups: tuple[str, ...] = ()
+    default_groups: bool = True
+    dependencies: bool = True
+    """Whether the package's own dependencies are taken, which `--only-group` and `--no-deps` leave out."""
+    package: bool = True
+    """Whether the package itself is installed."""
+    member: str = ""
+    """The member of a uv workspace that `--package` names. It is `*` for all of them."""
+
+
 class Refusal(msgspec.Struct, frozen=True):
     """A line that can't work as it stands."""
 
@@ -131,8 +154,8 @@ class Dependencies:
     package_indexes: dict[str, str] = field(default_factory=dict)
     overrides: list[str] = field(default_factory=list)
     packages: list[OwnPackage] = field(default_factory=list)
-    folders: list[tuple[Path, tuple[str, ...]]] = field(default_factory=list)
-    """The folders of the project that a line installs, each with its extras. They are read last."""
+    folders: list[Install] = field(default_factory=list)
+    """The folders of the project that a line installs, and that are still to be read."""
     not_carried: list[str] = field(default_factory=list)
     """What the files ask for, and a target has no place for."""
     only_here: str = ""

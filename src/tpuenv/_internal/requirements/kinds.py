@@ -12,17 +12,15 @@ from packaging.utils import canonicalize_name
 from tpuenv._internal.logs import margins, pasted, records
 from tpuenv._internal.requirements import (
     conda_environment,
-    dockerfile,
     listing,
     lock_files,
-    notebook,
     pyproject,
     requirements_file,
     setup_py,
 )
+from tpuenv._internal.requirements.commands import dockerfile, notebook, script
 from tpuenv._internal.requirements.declared import Dependencies, shaped, unknown_kind
 from tpuenv._internal.requirements.requirements_file import PACKAGE_FILES
-from tpuenv._internal.requirements.shell import Shell
 from tpuenv._internal.utils import files
 from tpuenv.errors import InputError
 
@@ -123,9 +121,9 @@ class Sources:
 
     def _read_named_folders(self) -> None:
         while self._declared.folders:
-            folder, extras = self._declared.folders.pop(0)
-            if described := _package_file(Path(os.path.normpath(folder))):
-                self._package(described, extras)
+            install = self._declared.folders.pop(0)
+            if described := _package_file(Path(os.path.normpath(install.folder))):
+                self._package(described, install.extras)
 
     def _beside(self, folder: Path) -> None:
         """Reads the small files in which projects name their Python and their system packages."""
@@ -133,11 +131,7 @@ class Sources:
             text = files.read_text(folder / ".python-version", files.CHUNK, errors="replace")
             self._declared.state_python(folder / ".python-version", re.sub("#.*", "", text))
         if (folder / "apt.txt").is_file():
-            shell = Shell(self._declared, Path)
-            for number, line in requirements_file.logical_lines(
-                requirements_file.text_of(folder / "apt.txt")
-            ):
-                shell.run(f"{folder / 'apt.txt'}:{number}", f"apt-get install {line}")
+            script.read_apt_list(folder / "apt.txt", self._declared)
 
     def _text(self, path: Path) -> None:
         """The file is opened once, since it may be a pipe."""
@@ -146,16 +140,17 @@ class Sources:
             text = files.read_text(path, pasted.MAX_DOCUMENT)
         else:
             text = requirements_file.text_of(path)
-        if pasted.is_document(text) and notebook.read(path, pasted.code_cells(text, str(path)), declared):
-            return
+        if pasted.is_document(text):
+            cells = pasted.code_cells(text, str(path))
+            if notebook.read(path, cells, declared, self._read_named_folders):
+                return
         if pasted.is_document(text) or _TABLE.search(text) or _is_log(text):
             parts = pasted.of_stream(io.StringIO(text), str(path))
             listing.add(listing.of_parts(parts, str(path)), path, declared)
         elif dockerfile.is_dockerfile(path, text):
-            dockerfile.read(path, text, declared)
-        elif path.suffix.lower() == ".sh" or re.match(r"#!.*\b(ba|z)?sh\b", text):
-            declared.opening(path)
-            Shell(declared, lambda name: path.parent / name).script(str(path), text)
+            dockerfile.read(path, text, declared, self._read_named_folders)
+        elif script.is_script(path, text):
+            script.read(path, text, declared, self._read_named_folders)
         elif path.suffix.lower() in _NO_REQUIREMENTS:
             raise unknown_kind(path)
         else:

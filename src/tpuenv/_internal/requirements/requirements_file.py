@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from tpuenv._internal.model.manifest import filename
 from tpuenv._internal.model.target import MAX_REQUIREMENT, parse_requirement
-from tpuenv._internal.requirements.declared import UNNAMED, Dependencies, Line, check_address
+from tpuenv._internal.requirements.declared import UNNAMED, Dependencies, Install, Line, check_address
 from tpuenv._internal.utils import files, logins
 from tpuenv._internal.utils.variables import VARIABLE
 from tpuenv.errors import InputError
@@ -137,7 +137,7 @@ def _local(declared: Dependencies, path: Path) -> str:
 
 def _add_folder(declared: Dependencies, origin: str, folder: Path, extras: str) -> None:
     if any((folder / name).is_file() for name in PACKAGE_FILES):
-        declared.folders.append((folder, tuple(re.findall(r"[\w.-]+", extras))))
+        declared.folders.append(Install(folder, extras=tuple(re.findall(r"[\w.-]+", extras))))
     elif declared.inside(folder) != Path():
         # It may be a submodule that isn't checked out, whose name the index has too.
         raise InputError(f"The folder {folder} has no pyproject.toml or setup.py.")

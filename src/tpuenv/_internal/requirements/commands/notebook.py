@@ -1,12 +1,12 @@
 """What a notebook's cells install."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tpuenv._internal.requirements import requirements_file
+from tpuenv._internal.requirements.commands.shell import Shell
 from tpuenv._internal.requirements.declared import Dependencies
-from tpuenv._internal.requirements.shell import Shell
 
 _SHELL_CELL = re.compile(r"\s*%%(?:bash|sh|shell|script (?:ba)?sh)\b")
 # IPython takes a bare `pip` for `%pip`.
@@ -14,7 +14,9 @@ _COMMAND = re.compile(r"!\s*|%(?=(?:pip|uv|conda|mamba) )|(?=pip3? (?:un)?instal
 _TEXT_VARIABLE = re.compile(r"""(\w+)\s*=\s*(["'])([^"']*)\2""")
 
 
-def read(path: Path, cells: Mapping[int, str], declared: Dependencies) -> bool:
+def read(
+    path: Path, cells: Mapping[int, str], declared: Dependencies, read_folders: Callable[[], None]
+) -> bool:
     """Says whether any cell installs something."""
     declared.opening(path)
     shell = Shell(declared, lambda name: path.parent / name)
@@ -28,4 +30,5 @@ def read(path: Path, cells: Mapping[int, str], declared: Dependencies) -> bool:
                 shell.run(origin, line)
             elif assigned := _TEXT_VARIABLE.fullmatch(line):
                 shell.variables[assigned[1]] = assigned[3]
+    read_folders()
     return shell.installs > 0

@@ -5,11 +5,13 @@ import os
 import posixpath
 import re
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from tpuenv._internal.requirements import requirements_file, shell
+from tpuenv._internal.requirements import requirements_file
+from tpuenv._internal.requirements.commands import shell
 from tpuenv._internal.requirements.declared import Dependencies, public
 
 _PYTHON_IMAGE = re.compile(r"(?:^|/)python:(3\.\d+)|[:-]python(3\.\d+)")
@@ -94,7 +96,7 @@ class _Dockerfile:
         self._stages.add(words[-1].lower())
 
 
-def read(path: Path, text: str, declared: Dependencies) -> None:
+def read(path: Path, text: str, declared: Dependencies, read_folders: Callable[[], None]) -> None:
     declared.opening(path)
     dockerfile = _Dockerfile(path, declared)
     # Docker passes over comments and blank lines inside a continued line. A lone backslash keeps the numbers.
@@ -109,3 +111,4 @@ def read(path: Path, text: str, declared: Dependencies) -> None:
                     dockerfile.shell.run(f"{path}:{inner}", command)
                 continue
         dockerfile.instruction(f"{path}:{number}", keyword.upper(), rest)
+    read_folders()

@@ -1,0 +1,1 @@
+"""What the commands of a script, a Dockerfile or a notebook install."""
