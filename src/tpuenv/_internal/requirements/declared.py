@@ -82,6 +82,8 @@ class Line:
     """The file, and the line's number."""
     text: str
     requirement: Requirement
+    sole_index: str = ""
+    """The index or page that takes the place of PyPI for this line, if any does."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,10 @@ class Dependencies:
 
     def refuse(self, origin: str, text: str, reason: str, instead: str = "") -> None:
         self.refusals.append(Refusal(origin, text, reason, instead))
+
+    def replace_pypi(self, address: str, start: int) -> None:
+        """Notes that the lines from `start` on are installed with this index or page in place of PyPI."""
+        self.lines[start:] = [replace(x, sole_index=x.sole_index or address) for x in self.lines[start:]]
 
     def replace_lines(self, instead: Mapping[str, str]) -> None:
         """Puts a requirement in place of each line with that text. An empty one leaves the line out."""

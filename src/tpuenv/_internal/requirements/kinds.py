@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -19,7 +20,7 @@ from tpuenv._internal.requirements import (
     setup_py,
 )
 from tpuenv._internal.requirements.commands import dockerfile, notebook, script
-from tpuenv._internal.requirements.declared import Dependencies, shaped, unknown_kind
+from tpuenv._internal.requirements.declared import Dependencies, Install, shaped, unknown_kind
 from tpuenv._internal.requirements.requirements_file import PACKAGE_FILES
 from tpuenv._internal.utils import files
 from tpuenv.errors import InputError
@@ -40,7 +41,7 @@ class Sources:
     def __init__(self, declared: Dependencies, extras: Sequence[str]) -> None:
         self._declared, self._extras = declared, extras
         self._reader = requirements_file.Reader(declared)
-        self._seen: set[tuple[str, tuple[str, ...]]] = set()
+        self._seen: set[Install] = set()
         self.has_taken_extras = False
 
     def read(self, path: Path) -> None:
@@ -97,7 +98,8 @@ class Sources:
         """Reads the file that describes a package, and the lock file that belongs to it."""
         declared, count = self._declared, len(self._declared.packages)
         self.has_taken_extras = True
-        self._package(path, tuple(self._extras))
+        self._seen.clear()
+        self._package(path, Install(path.parent, extras=tuple(self._extras)))
         name = declared.packages[count].name if len(declared.packages) > count else ""
         self._read_named_folders()
         self._beside(path.parent)
@@ -108,22 +110,31 @@ class Sources:
             declared.notes.append(f"The versions of {lock} are kept.")
             lock_files.keep_versions(lock, canonicalize_name(name), self._extras, declared)
 
-    def _package(self, path: Path, extras: tuple[str, ...]) -> None:
-        if (os.path.realpath(path), extras) in self._seen:
-            return
-        self._seen.add((os.path.realpath(path), extras))
+    def _package(self, path: Path, install: Install) -> list[str]:
+        key = replace(install, folder=Path(os.path.realpath(path)))
+        if key in self._seen:
+            return []
+        self._seen.add(key)
         if len(self._seen) > MAX_FOLDERS:
             raise InputError(f"The project has over {MAX_FOLDERS} packages.", "Name one of them with -r.")
         if path.suffix.lower() == ".toml":
-            pyproject.read(path, extras, self._declared)
-        else:
-            setup_py.read(path.parent, extras, self._declared)
+            return pyproject.read(path, install, self._declared)
+        setup_py.read(path.parent, install.extras, self._declared)
+        return list(install.extras)
 
     def _read_named_folders(self) -> None:
-        while self._declared.folders:
-            install = self._declared.folders.pop(0)
-            if described := _package_file(Path(os.path.normpath(install.folder))):
-                self._package(described, install.extras)
+        declared, locked = self._declared, []
+        self._seen.clear()
+        while declared.folders:
+            install = declared.folders.pop(0)
+            folder = Path(os.path.normpath(install.folder))
+            if not (described := _package_file(folder)):
+                raise InputError(f"The folder {folder} has no pyproject.toml or setup.py.")
+            names = self._package(described, install)
+            if install.tool != "pip" and (lock := folder / f"{install.tool}.lock").is_file():
+                locked.append((lock, names))
+        for lock, names in locked:
+            lock_files.keep_versions(lock, "", names, declared)
 
     def _beside(self, folder: Path) -> None:
         """Reads the small files in which projects name their Python and their system packages."""

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._internal.model.target import parse_requirement
 from tpuenv._internal.requirements import own_package, poetry, requirements_file
-from tpuenv._internal.requirements.declared import Dependencies, may_apply, shaped
+from tpuenv._internal.requirements.declared import Dependencies, Install, may_apply, shaped
 from tpuenv._internal.utils import files
 from tpuenv.errors import InputError
 
@@ -69,20 +69,23 @@ class _Project:
             self._sources |= {name: (x, folder) for name, x in _by_name(uv.get("sources", {})).items()}
             self._indexes += uv.get("index", ())
 
-    def dependencies(self) -> None:
+    def dependencies(self, install: Install) -> None:
         declared, uv = self._declared, _uv(self._data)
         python = "||".join(poetry.alternatives(self._of_poetry.pop("python", "*")))
         declared.requires_python = declared.requires_python or str(
             self._project.get("requires-python", python)
         )
-        if "dependencies" in self._project:
+        if not install.dependencies:
+            pass
+        elif "dependencies" in self._project:
             self._add(self._project["dependencies"])
         else:
             required = {
                 name: x for name, x in self._of_poetry.items() if not poetry.tables(x)[0].get("optional")
             }
             self._add_of_poetry(required)
-        self._add_files(self._dynamic.get("dependencies", {}))
+        if install.dependencies:
+            self._add_files(self._dynamic.get("dependencies", {}))
         for index in self._indexes:
             if "url" in index and not (index.get("explicit") or index.get("priority") == "explicit"):
                 declared.indexes.append(declared.address(index["url"]))
@@ -96,7 +99,8 @@ class _Project:
                 str(parse_requirement(x)) for x in of_root.get("override-dependencies", ())
             ]
         declared.not_carried += [f"{self._path}: uv's {key}" for key in _NOT_CARRIED if uv.get(key)]
-        own_package.of_pyproject(self._path, self._data, declared)
+        if install.package:
+            own_package.of_pyproject(self._path, self._data, declared)
 
     @property
     def _dynamic(self) -> dict[str, Any]:
@@ -128,6 +132,28 @@ class _Project:
         else:
             known = ", ".join(poetry_extras | poetry_groups | groups | in_files | extras)
             raise InputError(f"{self._path} has no extra {name!r}.", f"It has: {known or 'none'}.")
+
+    def selected(self, install: Install) -> list[str]:
+        """Names the extras and the groups that the install takes."""
+        extras = [
+            *self._project.get("optional-dependencies", {}),
+            *self._dynamic.get("optional-dependencies", {}),
+            *self._poetry.get("extras", {}),
+        ]
+        of_poetry = self._poetry.get("group", {})
+        groups = [*self._data.get("dependency-groups", {}), *of_poetry]
+        default: Any = []
+        if install.tool == "uv":
+            default = _uv(self._data).get("default-groups", ["dev"] if "dev" in groups else [])
+        elif install.tool == "poetry":
+            default = [name for name in groups if not of_poetry.get(name, {}).get("optional")]
+        default = groups if default == "all" else default
+        extras = extras if install.all_extras else list(install.extras)
+        groups = groups if install.all_groups else [*install.groups, *default * install.default_groups]
+        return [
+            *(name for name in extras if name not in install.without_extras),
+            *(name for name in groups if name not in install.without_groups),
+        ]
 
     def mention_tpu_extra(self) -> None:
         names = map(canonicalize_name, self._project.get("optional-dependencies", {}))
@@ -220,11 +246,14 @@ class _Project:
         return poetry.place(source)
 
 
-def read(path: Path, extras: Sequence[str], declared: Dependencies) -> None:
+def read(path: Path, install: Install, declared: Dependencies) -> list[str]:
+    """Adds what the install takes, and names its extras and groups."""
     declared.opening(path)
     with shaped(path):
         project = _Project(path, declared)
-        project.dependencies()
-        for name in extras:
+        project.dependencies(install)
+        names = project.selected(install)
+        for name in names:
             project.extra(name)
         project.mention_tpu_extra()
+    return names
