@@ -64,8 +64,12 @@ class Origins:
         earlier: Sequence[Wheel] = (),
         wanted: Sequence[Requirement] = (),
         upgrading: Collection[str] = (),
+        has_new_indexes: bool = False,
     ) -> None:
-        """`upgrading` are the packages that may leave an index which the target no longer names."""
+        """`upgrading` are the packages that may leave an index which the target no longer names.
+
+        With `has_new_indexes`, the earlier pins were chosen before the target named the indexes that it does.
+        """
         self.store, self.wanted, self.upgrading = store, wanted, upgrading
         self.earlier = remembered(earlier)
         self.libtpu = LibtpuFiles(store, (pin for pin in earlier if pin.name == LIBTPU and is_from_main(pin)))
@@ -75,6 +79,10 @@ class Origins:
         """The address of each of the target's extra indexes and pages, even of one that gave no answer."""
         self.chosen = {name: self._at(url) for name, url in target.package_indexes.items()} if target else {}
         """What `[package-indexes]` says."""
+        inherited = (
+            (*target.parent.extra_indexes, *target.parent.find_links) if target and target.parent else ()
+        )
+        self._new = self.named - set(map(canonical, inherited)) if has_new_indexes else set()
         self._decided: dict[str, list[Listing]] = {}
 
     def _at(self, address: str) -> Extra | None:
@@ -106,6 +114,9 @@ class Origins:
             return self._first_choice(package)
         if is_from_main(pin):
             if self._lacks_wanted_release(package, None):
+                return self._first_choice(package)
+            new = [extra for extra in self.extras if canonical(extra.url) in self._new]
+            if any(self._has_another(extra, package) for extra in new):
                 return self._first_choice(package)
             return [self._only(None, package)]
         extra = self._index_of(package, pin)
@@ -199,11 +210,16 @@ class Origins:
         for extra in self.extras:
             # The pin doesn't depend on that index, so its failure changes nothing.
             with suppress(UnreachableError):
-                listed = extra.files(self.store, package)
-                is_mirror = has_file(listed, self.earlier[package])
-                if not (is_vendors(extra.url) or is_mirror) and self._has_own_file(package, listed):
+                if self._has_another(extra, package):
                     return extra
         return None
+
+    def _has_another(self, extra: Extra, package: str) -> bool:
+        """Says whether a private index has a package of its own in place of the pinned one."""
+        if is_vendors(extra.url):
+            return False
+        listed = extra.files(self.store, package)
+        return not has_file(listed, self.earlier[package]) and self._has_own_file(package, listed)
 
     def limits(self, packages: Iterable[str]) -> Iterator[str]:
         """Explains which of these packages were looked for on one index alone, where there are more."""
