@@ -56,6 +56,8 @@ class Spec:
     #: The release of each framework's libtpu, such as "libtpu 0.0.21".
     releases: Mapping[str, str] = field(default_factory=dict)
     peers: Peers | None = None
+    #: Whether this run is beside chips, real or virtual. Some stacks do nothing without them.
+    has_chips: bool = False
     #: The path of each file that the target's `tests` names.
     tests: tuple[str, ...] = ()
     #: Each folder that it names, with the paths of all its files.
