@@ -23,6 +23,8 @@ _OVERRIDES = frozenset(
     }
 )
 _SLICE_PREFIXES = ("TPU_", "CLOUD_TPU_", "MEGASCALE_", "PJRT_", "XRT_")
+# jax takes each of these that is unset from a VM's metadata, which describes all the slices.
+_ONE_SLICE = {"MEGASCALE_NUM_SLICES": "1", "MEGASCALE_SLICE_ID": "0", "MEGASCALE_COORDINATOR_ADDRESS": ""}
 
 
 def simulated(base: Mapping[str, str], accelerator: Accelerator, devices: int = 1) -> dict[str, str]:
@@ -75,6 +77,7 @@ def hardware(base: Mapping[str, str]) -> dict[str, str]:
     if base.get("MEGASCALE_NUM_SLICES", "1") != "1":
         # The checks count the devices of one slice, so each of several slices runs them by itself.
         inherited = {name: value for name, value in inherited.items() if not name.startswith("MEGASCALE_")}
+        inherited.update(_ONE_SLICE)
     return {**inherited, "JAX_PLATFORMS": "tpu,cpu", "PJRT_DEVICE": "TPU"}
 
 

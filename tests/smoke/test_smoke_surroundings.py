@@ -88,7 +88,9 @@ def test_hardware_keeps_the_topology_and_insists_on_the_tpu():
 
 def test_each_of_several_slices_is_checked_by_itself():
     several = {"MEGASCALE_NUM_SLICES": "2", "MEGASCALE_SLICE_ID": "1", "TPU_WORKER_ID": "3"}
-    assert environment.hardware(several) == environment.hardware({"TPU_WORKER_ID": "3"})
+    one = {"MEGASCALE_NUM_SLICES": "1", "MEGASCALE_SLICE_ID": "0", "MEGASCALE_COORDINATOR_ADDRESS": ""}
+    assert environment.hardware(several | {"MEGASCALE_PORT": "8081"}) == environment.hardware(several | one)
+    assert environment.hardware(several).items() >= (one | {"TPU_WORKER_ID": "3"}).items()
 
 
 def test_simulation_names_a_type_that_every_torch_xla_can_parse(spec_data):
