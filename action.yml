@@ -24,10 +24,22 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v7
       with:
         python-version: "3.12"
         update-environment: false
+    # A cache is never saved again under a key that it has, so the key covers all that decides its content.
+    - id: key
+      name: Name the cache
+      shell: bash
+      env:
+        INPUTS: ${{ toJSON(inputs) }}
+      run: |
+        cd "$GITHUB_ACTION_PATH"
+        short() { sha256sum | cut -c -16; }
+        job=$(short <<<"$INPUTS")
+        release=$(find src smoke images lockfiles -type f ! -name '*.pyc' -exec sha256sum {} + | LC_ALL=C sort | short)
+        printf 'job=%s\nrelease=%s\n' "$job" "$release" >>"$GITHUB_OUTPUT"
     - name: Install tpuenv
       shell: bash
       env:
@@ -38,11 +50,11 @@ runs:
     - name: Allow the user namespaces that the sandbox needs
       shell: bash
       run: sudo -n sysctl --quiet kernel.apparmor_restrict_unprivileged_userns=0 || true
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: ${{ runner.temp }}/tpuenv-cache
-        key: tpuenv-${{ inputs.targets }}-${{ hashFiles('**/lockfiles/*/manifest.json') }}
-        restore-keys: tpuenv-${{ inputs.targets }}-
+        key: tpuenv-${{ steps.key.outputs.job }}-${{ steps.key.outputs.release }}-${{ hashFiles('**/lockfiles/*/manifest.json') }}
+        restore-keys: tpuenv-${{ steps.key.outputs.job }}-
     - name: Check, certify and rehearse
       shell: bash
       working-directory: ${{ inputs.working-directory }}

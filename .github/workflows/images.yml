@@ -17,7 +17,7 @@ jobs:
     outputs:
       targets: ${{ steps.matrix.outputs.targets }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - id: matrix
         run: nox -s ci -- list
@@ -37,7 +37,7 @@ jobs:
     env:
       TARGET: ${{ matrix.target }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - if: github.ref != 'refs/heads/main'
         run: nox -s ci -- certify "$TARGET"
@@ -50,7 +50,7 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           nox -s ci -- certify "$TARGET" --repository "$REPOSITORY" --keyless
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: certificate-${{ matrix.target }}
           path: out/certificates
@@ -66,7 +66,7 @@ jobs:
       id-token: write
       packages: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - uses: sigstore/cosign-installer@v4.1.2
       - env:
@@ -76,7 +76,7 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           nox -s ci -- on-tpu "$TARGET" --repository "$REPOSITORY" --keyless
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: certificate-on-hardware
           path: out/certificates
@@ -91,14 +91,14 @@ jobs:
       id-token: write
       pages: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: certificate-*
           path: out/certificates
       - run: nox -s status -- out/certificates --repository "${REPOSITORY,,}"
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: out/status
-      - uses: actions/deploy-pages@v4
+      - uses: actions/deploy-pages@v5

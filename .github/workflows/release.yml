@@ -9,7 +9,7 @@ jobs:
   wheel:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - run: nox -s wheel -- "${GITHUB_REF_NAME#v}"
       - env:

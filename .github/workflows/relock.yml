@@ -12,11 +12,11 @@ jobs:
     outputs:
       targets: ${{ steps.relock.outputs.targets }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - id: relock
         run: nox -s ci -- relock
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: lockfiles
           path: |
@@ -33,16 +33,16 @@ jobs:
       matrix:
         target: ${{ fromJSON(needs.relock.outputs.targets) }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: lockfiles
       - env:
           TARGET: ${{ matrix.target }}
         run: nox -s ci -- certify "$TARGET"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: certificate-${{ matrix.target }}
           path: out/certificates
@@ -54,12 +54,12 @@ jobs:
       contents: write
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: lockfiles
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: certificate-*
           path: out/certificates

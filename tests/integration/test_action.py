@@ -15,6 +15,7 @@ def test_its_steps_certify_an_example(shipped, shell, tmp_path):
     env = {
         "GITHUB_ACTION_PATH": str(shipped),
         "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+        "GITHUB_OUTPUT": str(tmp_path / "output"),
         "RUNNER_TEMP": str(tmp_path),
         "PYTHON": sys.executable,
     }
