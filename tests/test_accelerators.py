@@ -32,7 +32,9 @@ def test_the_rules_give_each_row_of_the_first_release(row):
         ("v3-2048", "v3-2048", "32x32", 256),
         ("v4-64", "v4-64", "2x4x4", 8),
         ("v5p-256", "v5p-256", "4x4x8", 32),
-        ("v5p:8x4x4", "v5p-256", "8x4x4", 32),
+        ("v4:8x4x4", "v4-256", "8x4x4", 32),
+        ("v5p:8x4x4", "v5p-256", "4x4x8", 32),
+        ("tpu7x:4x8x4", "tpu7x-256", "4x4x8", 32),
         ("v5e:4x2", "v5litepod-8", "2x4", 1),
         ("ironwood-128", "tpu7x-128", "4x4x4", 16),
     ],
@@ -49,7 +51,7 @@ def test_each_usual_spelling(typed, name, topology, hosts):
         ("a100", "generations"),
         ("v5e:3x3", "2x4"),
         ("v5p", "nearest"),
-        ("v5p:8x4x4", "4x4x8"),
+        ("v4:8x4x4", "4x4x8"),
     ],
 )
 def test_a_slice_that_isnt_offered_names_those_that_are(typed, said):

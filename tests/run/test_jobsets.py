@@ -100,7 +100,8 @@ def asked(accelerator, **options):
         ("v5litepod-8", {"chips_per_host": 4, "topology": "4x2"}, "tpu-v5-lite-podslice", "2x4", 2, 4),
         ("v3-8", {}, "tpu-v3-device", "2x2", 1, 4),
         ("v3-32", {}, "tpu-v3-slice", "4x4", 4, 4),
-        ("v5p-256", {"topology": "8x4x4"}, "tpu-v5p-slice", "8x4x4", 32, 4),
+        ("v5p-256", {"topology": "8x4x4"}, "tpu-v5p-slice", "4x4x8", 32, 4),
+        ("v4-256", {"topology": "8x4x4"}, "tpu-v4-podslice", "8x4x4", 32, 4),
     ],
 )
 def test_the_nodes_of_a_slice(accelerator, options, label, topology, hosts, chips):

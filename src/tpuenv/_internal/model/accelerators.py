@@ -40,6 +40,8 @@ class _Generation:
     """The number in a type's name counts cores, so a v4-8 has four chips."""
     devices_per_chip: int = 1
     most_on_one_host: int = 4
+    has_any_order: bool = False
+    """A box of cubes is offered with its sides in any order, and not only from the shortest up."""
 
 
 _OLD_RUNTIME = "tpu-ubuntu2204-base"
@@ -50,7 +52,7 @@ _GENERATIONS = {
     "v3": _Generation(
         "TPU v3", 16, _OLD_RUNTIME, "2x2 4x4 4x8 8x8 8x16 16x16 16x32 32x32", devices_per_chip=2
     ),
-    "v4": _Generation("TPU v4", 32, _OLD_RUNTIME, _BELOW_A_CUBE, cubes=64),
+    "v4": _Generation("TPU v4", 32, _OLD_RUNTIME, _BELOW_A_CUBE, cubes=64, has_any_order=True),
     "v5litepod": _Generation(
         "TPU v5 lite", 16, "v2-alpha-tpuv5-lite", _FLAT, cores_per_chip=1, most_on_one_host=8
     ),
@@ -187,9 +189,9 @@ def shaped(name: str) -> Accelerator:
         offered = _topologies(_GENERATIONS[generation])
         sides = sorted(_sides(topology))
         if usual := next((one for one in offered if sorted(_sides(one)) == sides), None):
-            # A slice that is built from cubes can have its axes in any order. The others have one order.
             is_of_cubes = len(sides) == 3 and min(sides) >= _CUBE_SIDE
-            return _slice(generation, topology if is_of_cubes else usual)
+            keeps_order = is_of_cubes and _GENERATIONS[generation].has_any_order
+            return _slice(generation, topology if keeps_order else usual)
         examples = ", ".join(offered[:8])
         raise InputError(f"{name!r} is not a topology of {generation}.", f"Choose one like {examples}.")
     if row := table().get(f"{generation}-{size}"):

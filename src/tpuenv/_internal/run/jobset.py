@@ -124,10 +124,13 @@ def _topology(accelerator: str, given: str | None) -> str:
         )
     try:
         # A label is compared as text, so 4x2 must become 2x4.
-        return accelerators.shaped(f"{generation}:{axes}").topology
+        offered = accelerators.shaped(f"{generation}:{axes}").topology
     except InputError:
         ui.warn(f"{axes} is not a known topology of {generation}, so no node may have it")
         return axes
+    if offered != axes:
+        ui.say(f"GKE's name for {axes} is {offered}.")
+    return offered
 
 
 def _chips_per_host(accelerator: str, asked: int | None, slices: int) -> int:
