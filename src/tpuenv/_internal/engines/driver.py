@@ -12,12 +12,14 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from tpuenv._internal.engines import overlays
+from tpuenv._internal.engines import overlays, users
 from tpuenv._internal.engines.base import Container, Unavailable
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.engines.overlays import Overlay
+from tpuenv._internal.engines.users import RunAs
 from tpuenv._internal.network.http import is_loopback
 from tpuenv._internal.oci import layout
 from tpuenv._internal.oci.image import Image
@@ -48,6 +50,8 @@ def _mount_flag(*fields: str) -> str:
 class Driver(ABC):
     name: str
     version = ""
+    is_rootless = False
+    """The engine runs as the user, so root in its containers is that user."""
     read_only: Sequence[str] = ("--read-only",)
     """These flags make the image read-only, and add no folder that ends with the container."""
     _remove: Sequence[str]
@@ -58,7 +62,9 @@ class Driver(ABC):
         """Learns the engine's version, and raises `Unavailable` if the engine doesn't work here."""
         if not shutil.which(self.name):
             raise Unavailable(f"{self.name.title()} is not installed.", "Install it.")
-        self.version = self.version or self._ask_version()
+        if not self.version:
+            self.version = self._ask_version()
+            self.learn_whether_rootless()
 
     def command(self, *arguments: str, inherited: Iterable[str] = ()) -> list[str]:
         """Gives a command line. `inherited` names the variables that it needs from our environment."""
@@ -73,7 +79,9 @@ class Driver(ABC):
             # Programs look up their host's name, and with no network only this one is known.
             flags += ["--network=none", "--hostname=localhost"]
         if container.tpu:
-            flags.append("--ulimit=memlock=-1:-1")
+            # A rootless engine can't raise the limit, and would refuse to start the container.
+            if not self.is_rootless:
+                flags.append("--ulimit=memlock=-1:-1")
             # vfio chips are known to work with their device nodes alone, and /dev/accel chips are not.
             if any(node.startswith("/dev/vfio") for node in container.tpu.nodes):
                 flags += ["--cap-add=SYS_RESOURCE", *(f"--device={node}" for node in container.tpu.nodes)]
@@ -92,9 +100,12 @@ class Driver(ABC):
         flags += [f"--env={name}={value}" for name, value in container.env.items()]
         return flags + [f"--env={name}" for name in container.inherited]
 
-    def user_flags(self, user: str | None, groups: Iterable[int]) -> list[str]:
-        """Gives the flags that run a command as `UID:GID` with these groups, or as root for None."""
-        return [f"--user={user}", *(f"--group-add={group}" for group in groups)] if user else []
+    def as_user(self, uid: int, gid: int, groups: Sequence[int]) -> RunAs:
+        """Runs a command so that this user of the host owns what it writes."""
+        return RunAs(["--user=0:0"]) if self.is_rootless else users.by_ids(uid, gid, groups)
+
+    def as_root(self) -> RunAs:
+        return RunAs()
 
     def load(self, image: Image) -> str:
         """Makes `image.tag` name this image, and gives the image's id."""
@@ -136,11 +147,10 @@ class Driver(ABC):
 
     def _run(self, image: str, container: Container, discarded: Mapping[Mount, Overlay]) -> Outcome:
         name = f"tpuenv-{secrets.token_hex(6)}"
-        flags = [f"--name={name}", *self.flags(container, discarded)]
-        if container.mounts:
-            flags += self._owner_flags()
+        user = self._as_owner() if container.mounts else RunAs()
+        flags = [f"--name={name}", *self.flags(container, discarded), *user.flags]
         try:
-            outcome = process.watch(self.command("run", *flags, image, *container.command))
+            outcome = process.watch(self.command("run", *flags, image, *user.wrapper, *container.command))
         finally:
             # A container outlives a client that is killed, and would go on holding the TPU.
             process.run(self.command(*self._remove, name), check=False)
@@ -159,9 +169,13 @@ class Driver(ABC):
     def _pull_flags(self, image: Reference) -> list[str]:
         return []
 
-    def _owner_flags(self) -> list[str]:
-        """Gives the flags that run a command as the user who owns the mounted folders."""
-        return []
+    def _as_owner(self) -> RunAs:
+        """Runs a command as the user who owns the mounted folders."""
+        return RunAs()
+
+    @abstractmethod
+    def learn_whether_rootless(self) -> None:
+        """Sets `is_rootless`. An engine that doesn't answer counts as the usual kind."""
 
     @abstractmethod
     def read_only_dev(self) -> list[str]:
@@ -251,11 +265,17 @@ class Docker(Driver):
         options = ["volume-opt=type=overlay", "volume-opt=device=overlay", f"volume-opt=o={overlay.options}"]
         return _mount_flag("type=volume", f"target={target}", "volume-nocopy", *options)
 
-    def _owner_flags(self) -> list[str]:
-        # Where Docker itself runs as the user, root in a container is that user.
-        if b"name=rootless" in process.run(self.command("info", "--format={{.SecurityOptions}}")).stdout:
-            return []
-        return self.user_flags(f"{os.getuid()}:{os.getgid()}", os.getgroups())
+    def _as_owner(self) -> RunAs:
+        return self.as_user(os.getuid(), os.getgid(), os.getgroups())
+
+    def learn_whether_rootless(self) -> None:
+        # sudo reaches root's engine.
+        if not self._sudo:
+            with suppress(OutsideError):
+                done = process.run(
+                    self.command("info", "--format={{.SecurityOptions}}"), timeout=_CONNECT_SECONDS
+                )
+                self.is_rootless = b"name=rootless" in done.stdout
 
 
 def docker_archive(image: Image, version: str) -> tuple[Iterator[bytes], int]:
@@ -287,16 +307,23 @@ class Podman(Driver):
     def flags(self, container: Container, discarded: Mapping[Mount, Overlay] | None = None) -> list[str]:
         return [*podman_limits(), "--security-opt=label=disable", *super().flags(container, discarded)]
 
-    def user_flags(self, user: str | None, groups: Iterable[int]) -> list[str]:
-        if os.geteuid() == 0:
-            return super().user_flags(user, groups)
-        # Without root, Podman would give the user's id to another user, who can't write the user's files.
-        as_user = [f"--user={user}", "--userns=keep-id"] if user else []
-        return [*as_user, "--group-add=keep-groups"]
+    def learn_whether_rootless(self) -> None:
+        self.is_rootless = os.geteuid() != 0
+
+    def as_user(self, uid: int, gid: int, groups: Sequence[int]) -> RunAs:
+        if not self.is_rootless:
+            return users.by_ids(uid, gid, groups)
+        if users.are_too_large(uid, gid):
+            return self.as_root()
+        # Podman would otherwise give the user's id to another user, who can't write the user's files.
+        return RunAs([f"--user={uid}:{gid}", "--userns=keep-id", *self.as_root().flags])
+
+    def as_root(self) -> RunAs:
+        return RunAs(["--group-add=keep-groups"] if self.is_rootless else [])
 
     def read_only_dev(self) -> list[str]:
         # Without root, Podman passes each chip as a mount, which it would drop along with its own /dev.
-        if os.geteuid() != 0:
+        if self.is_rootless:
             return []
         return [_READ_ONLY_DEV, "--mount=type=devpts,target=/dev/pts"]
 

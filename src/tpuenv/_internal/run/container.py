@@ -3,9 +3,10 @@
 from tpuenv._internal.engines.base import ON_CPU, Container, Network
 from tpuenv._internal.engines.driver import Docker, Driver
 from tpuenv._internal.engines.mounts import WORK
+from tpuenv._internal.engines.users import RunAs
 from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.run import storage
-from tpuenv._internal.run.host import Host
+from tpuenv._internal.run.host import AS_WORKERS_USER, Host
 from tpuenv._internal.run.job import Job
 
 CREDENTIALS = "/run/secrets/google.json"
@@ -32,16 +33,26 @@ def command(driver: Driver, job: Job, host: Host, container: Container, *extra: 
     flags = ["--detach" if job.detach else "--rm", *extra, "--init", f"--stop-timeout={job.grace}"]
     if job.name:
         flags.append(f"--name={job.name}")
-    flags += driver.user_flags(None if job.root else host.user, host.groups)
+    user = _user(driver, job, host)
+    flags += user.flags
     flags += driver.flags(container)
     if job.privileged and "--privileged" not in flags:
         flags.append("--privileged")
     # Nothing stays writable but what `storage` keeps.
     flags += driver.read_only
-    if (job.root or host.may_be_root) and not storage.is_mounted("/dev", job.mounts):
+    is_root = job.root or host.may_be_root or driver.is_rootless
+    if is_root and not storage.is_mounted("/dev", job.mounts):
         flags += driver.read_only_dev()
     flags += [f"--volume={name}:{target}" for target, name in storage.volumes(job).items()]
-    return driver.command("run", *flags, job.image, *job.command, inherited=container.inherited)
+    # A wrapper takes the place of the image's own command.
+    words = [*user.wrapper, *(job.command or ["python"])] if user.wrapper else job.command
+    return driver.command("run", *flags, job.image, *words, inherited=container.inherited)
+
+
+def _user(driver: Driver, job: Job, host: Host) -> RunAs:
+    if job.root:
+        return driver.as_root()
+    return driver.as_user(*host.ids, host.groups) if host.is_here else AS_WORKERS_USER
 
 
 def fill_usr_command(driver: Driver, job: Job, *extra: str) -> list[str]:

@@ -8,13 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tpuenv._internal.engines import users
 from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.engines.users import RunAs
 from tpuenv._internal.utils import places
 from tpuenv.errors import InputError
 
 _DATA = ".local/share/tpuenv"
 _MARK = "\0"
 """A pair of these encloses what a worker's shell is to expand. No argument or variable can hold one."""
+CHOOSE_USER = (
+    'uid=$(id -u); gid=$(id -g); user="$uid:$gid"; set --; '
+    f'if [ "$uid" -gt {users.LARGEST_ID} ] || [ "$gid" -gt {users.LARGEST_ID} ]; '
+    f"then user=0:0; set -- {' '.join(users.setpriv('$uid', '$gid'))}; fi"
+)
+"""This does in a worker's shell what `users.by_ids` does here. `AS_WORKERS_USER` takes what it sets."""
+AS_WORKERS_USER = RunAs([f"--user={_MARK}$user{_MARK}"], [f"{_MARK}$@{_MARK}"])
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,12 @@ class Host:
     name: str
     groups: tuple[int, ...] = ()
     is_here: bool = False
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        """Gives the uid and the gid, which are known only on this machine."""
+        uid, gid = self.user.split(":")
+        return int(uid), int(gid)
 
     @property
     def may_be_root(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tpuenv._internal.run.gcloud import SSH_FAILURE, Slice
 from tpuenv._internal.run.relay import Relay
-from tpuenv._internal.run.scripts import NAME_TAKEN, Scripts
+from tpuenv._internal.run.scripts import NAME_TAKEN, ROOTLESS, Scripts
 from tpuenv._internal.run.signals import passing_signals
 from tpuenv._internal.utils import parallel, process, ui
 from tpuenv._internal.utils.process import Outcome
@@ -51,6 +51,11 @@ class Remote:
             raise InputError(
                 f"A worker already has a container named {self.scripts.name}, so nothing was started.",
                 "Choose another --name, or `docker rm` that container.",
+            )
+        if failure.status == ROOTLESS:
+            raise OutsideError(
+                "A worker's Docker is rootless, and so off the slice's network. Nothing was started.",
+                "Add --sudo, to use root's Docker.",
             )
         if failure.status:
             raise OutsideError(

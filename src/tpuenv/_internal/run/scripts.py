@@ -16,6 +16,8 @@ from tpuenv._internal.run.job import Job
 
 NAME_TAKEN = 98
 """A worker exits with this status if it has another container of the job's name."""
+ROOTLESS = 97
+"""A worker exits with this status if its Docker is rootless, and so can't give a job the host's network."""
 
 
 def _one_at_a_time(script: str) -> str:
@@ -48,7 +50,12 @@ class Scripts:
         steps = [storage.prepare_script(job, worker), self.docker("pull", "--quiet", job.image)]
         if fill_usr := container.fill_usr_command(self.driver, job):
             steps.append(host.shell(fill_usr))
-        return f'if [ -n "$({same_name})" ]; then {refuse}; fi; {" && ".join(steps)}'
+        options = self.docker("info", "--format={{.SecurityOptions}}")
+        return (
+            f'if [ -n "$({same_name})" ]; then {refuse}; fi; '
+            f"if {options} | grep -q name=rootless; then echo Docker is rootless. >&2; exit {ROOTLESS}; fi; "
+            + " && ".join(steps)
+        )
 
     def forget(self) -> str:
         """Removes the container if it has ended, so that printed lines can start the job anew."""
@@ -57,9 +64,10 @@ class Scripts:
     def start(self, job: Job, worker: Host, tpu: Tpu) -> str:
         wanted = container.describe(job, worker, tpu)
         docker_run = container.command(self.driver, job, worker, wanted, f"--label={self.label}")
+        choose_user = "" if job.root else f"{host.CHOOSE_USER}; "
         # `docker run` creates a container and then starts it, and may have been cut off in between.
         return _one_at_a_time(
-            f"made=$({self._ours()}) || exit {OWN_FAILURE}; "
+            f"{choose_user}made=$({self._ours()}) || exit {OWN_FAILURE}; "
             f'if [ -z "$made" ]; then {host.shell(docker_run)}; '
             f'elif [ -n "$({self._ours("--filter=status=created")})" ]; '
             f"then {self.docker('start', self.name)}; fi >/dev/null"

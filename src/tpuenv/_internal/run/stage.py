@@ -52,7 +52,9 @@ def choose_engine(request: Request, os_path: Path, store: Store) -> Driver | San
     if request.engine and (what := _unsupported(request.engine, request)):
         raise InputError(f"--engine {request.engine} can't do {what}.", "Drop one of the two.")
     if request.dry_run:
-        return choice.driver(request.engine or "docker", request.sudo)
+        driver = choice.driver(request.engine or "docker", request.sudo)
+        driver.learn_whether_rootless()
+        return driver
     able = [name for name in choice.NAMES if not _unsupported(name, request)]
     names = [request.engine] if request.engine else able
     return choice.first_working(names, os_path, store, sudo=request.sudo, for_job=True)

@@ -110,7 +110,7 @@ def _libtpu_lock(host: Host) -> str:
 
 def prepare(job: Job, host: Host) -> None:
     """Makes the folders on this machine."""
-    uid, gid = map(int, host.user.split(":"))
+    uid, gid = host.ids
 
     def make(folder: Path, mode: int) -> None:
         if os.path.lexists(folder):
