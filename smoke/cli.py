@@ -10,15 +10,15 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from .harness import runner
+from .harness import rendezvous, runner
 from .judging import causes
 from .model import spec, topology
-from .model.machine import Machine, declared_slice
+from .model.machine import CHIPS_PER_HOST, Machine, declared_slice, described
 from .model.report import Mode, Report
 
 
@@ -53,10 +53,17 @@ def _run(options: argparse.Namespace, machine: Machine) -> Report:
             raise spec.UsageError("--deadline must be a positive number of seconds.")
         image = replace(image, deadlines=dict.fromkeys(image.deadlines, options.deadline))
     mode = _detect(machine) if options.mode == "auto" else options.mode
+    variables, doubt = {}, None
     if mode == "hardware":
-        image = replace(image, accelerator=_accelerator(options, image, machine))
-    image = replace(image, peers=_peers(options, image, mode))
-    return runner.run(image, mode, machine, options.only, _jobs(options, image))
+        variables = described(machine.metadata(os.environ), os.environ)
+        # The probes' variables follow from ours, and must keep a probe to one of several slices.
+        if slices := variables.get("MEGASCALE_NUM_SLICES"):
+            os.environ["MEGASCALE_NUM_SLICES"] = slices
+        declared = declared_accelerator(image.known, machine, variables)
+        image = replace(image, accelerator=_accelerator(options, image.accelerator, declared))
+        doubt = _doubt(image.accelerator, declared, machine, variables)
+    image = replace(image, peers=_peers(options, image, mode, variables), has_chips=mode == "hardware")
+    return runner.run(image, mode, machine, options.only, _jobs(options, image), doubt)
 
 
 def _jobs(options: argparse.Namespace, image: spec.Spec) -> int:
@@ -66,9 +73,10 @@ def _jobs(options: argparse.Namespace, image: spec.Spec) -> int:
     return 1 if image.peers else options.jobs or runner.checks_at_once()
 
 
-def _accelerator(options: argparse.Namespace, image: spec.Spec, machine: Machine) -> spec.Accelerator:
+def _accelerator(
+    options: argparse.Namespace, expected: spec.Accelerator, declared: spec.Accelerator | None
+) -> spec.Accelerator:
     """Prefers the slice that the machine declares to the target's, but not to `--accelerator`."""
-    expected, declared = image.accelerator, declared_accelerator(image.known, machine)
     if declared is None or (options.accelerator and declared.name != expected.name):
         return expected
     if declared.name != expected.name:
@@ -76,9 +84,11 @@ def _accelerator(options: argparse.Namespace, image: spec.Spec, machine: Machine
     return declared
 
 
-def declared_accelerator(known: Sequence[spec.Accelerator], machine: Machine) -> spec.Accelerator | None:
+def declared_accelerator(
+    known: Sequence[spec.Accelerator], machine: Machine, variables: Mapping[str, str]
+) -> spec.Accelerator | None:
     sizes = {row.name: math.prod(topology.sides(row)) for row in known}
-    if not (found := declared_slice(machine.generation(), machine.chip_count(), sizes, os.environ)):
+    if not (found := declared_slice(machine.generation(), machine.chip_count(), sizes, variables)):
         return None
     name, hosts = found
     row = next(row for row in known if row.name == name)
@@ -86,10 +96,38 @@ def declared_accelerator(known: Sequence[spec.Accelerator], machine: Machine) ->
     return replace(row, hosts=hosts, jax_local_device_count=row.jax_device_count // hosts)
 
 
-def _peers(options: argparse.Namespace, image: spec.Spec, mode: Mode) -> spec.Peers | None:
+def _doubt(
+    expected: spec.Accelerator,
+    declared: spec.Accelerator | None,
+    machine: Machine,
+    variables: Mapping[str, str],
+) -> causes.Doubt | None:
+    """Says why libtpu may find another slice than the expected one, if it may."""
+    if (slices := variables.get("MEGASCALE_NUM_SLICES", "1")) != "1":
+        reason = f"This is one of {slices} slices, and libtpu may join them all."
+        return causes.Doubt(reason, "Certify on a slice that was created by itself.")
+    if declared is None and machine.chip_count() == CHIPS_PER_HOST:
+        return causes.Doubt("Neither this host's variables nor its metadata name a known slice.")
+    if declared and declared.name != expected.name:
+        return causes.Doubt(f"This machine is a {declared.name}.")
+    return None
+
+
+def _declared_peers(hosts: int, variables: Mapping[str, str]) -> spec.Peers:
+    """Gives the hosts with their meeting point, if the machine lists them all and says which it is."""
+    names, worker = variables.get("TPU_WORKER_HOSTNAMES", "").split(","), variables.get("TPU_WORKER_ID", "")
+    if len(names) != hosts or worker not in map(str, range(hosts)):
+        return spec.Peers(hosts)
+    first = names[0].partition(":")[0].strip()
+    return spec.Peers(hosts, f"{first}:{rendezvous.PORT}", int(worker))
+
+
+def _peers(
+    options: argparse.Namespace, image: spec.Spec, mode: Mode, variables: Mapping[str, str]
+) -> spec.Peers | None:
     hosts = image.accelerator.hosts
     if options.coordinator is None and options.worker is None:
-        return spec.Peers(hosts) if mode == "hardware" and hosts > 1 else None
+        return _declared_peers(hosts, variables) if mode == "hardware" and hosts > 1 else None
     if hosts == 1:
         raise spec.UsageError(f"{image.accelerator.name} has one host: name a slice with --accelerator.")
     if not re.fullmatch(r"\S+:[0-9]{1,5}", options.coordinator or "") or options.worker not in range(hosts):
@@ -109,7 +147,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="tpuenv-smoke",
         description="Check that this environment's frameworks import, find their devices and train.",
-        epilog="Exit status: 0 all passed, 1 a check did not pass, 2 bad usage or spec, 3 the TPU is busy.",
+        epilog="Exit status: 0 all passed, 1 a check did not pass, 2 bad usage or spec, "
+        "3 the TPU is busy or a host is missing.",
         allow_abbrev=False,
     )
     add = parser.add_argument

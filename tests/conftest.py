@@ -26,6 +26,7 @@ def _apart(request, tmp_path_factory, monkeypatch):
     """No test sees the user's certificates, and no unit test the user's cache, engine or mirrors."""
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("TPUENV_INDEX_ONLY", "1")
+    monkeypatch.setenv("TPU_SKIP_MDS_QUERY", "1")
     monkeypatch.setenv("TPUENV_HOME", str(folder / "home"))
     monkeypatch.setenv("DOCKER_CONFIG", str(folder))
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(folder / "jupyter"))

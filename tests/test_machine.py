@@ -62,10 +62,9 @@ def test_googles_network_card_is_no_tpu(tmp_path):
         (*MACHINES["colab"], ("v5litepod-1", 1)),
     ],
 )
-def test_tpuenv_and_the_suite_find_the_same_slice(tmp_path, monkeypatch, host, variables, expected):
+def test_tpuenv_and_the_suite_find_the_same_slice(tmp_path, host, variables, expected):
     ours = machine.detect(record(tmp_path, host)).declared(variables)
-    monkeypatch.setattr(os, "environ", variables)
-    suites = cli.declared_accelerator(SUITES_TABLE, Machine(tmp_path))
+    suites = cli.declared_accelerator(SUITES_TABLE, Machine(tmp_path), variables)
     assert (ours and (ours.accelerator_type, ours.hosts)) == expected
     assert (suites and (suites.name, suites.hosts)) == expected
 

@@ -9,9 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..harness import rendezvous
-from ..harness.check import Check, Trial, planned_by
-from ..judging import causes, judge
+from ..harness.check import JOINING, Check, Trial, planned_by
+from ..judging import judge
 from ..model.report import NotPassed
 from ..model.spec import Spec
 from ..tasks import problem
@@ -19,17 +18,13 @@ from ..tasks import problem
 
 def with_peers(spec: Spec) -> Iterator[Check]:
     if spec.peers and spec.holds("jax"):
-        yield Check("multi-host:jax", needs=("import:jax", "import:jaxlib"), framework="jax", deadline="join")
+        yield Check(JOINING, needs=("import:jax", "import:jaxlib"), framework="jax", deadline="join")
 
 
 @planned_by(with_peers)
 def test_workers_join_and_add_up(trial: Trial) -> None:
     peers, seconds = trial.spec.peers, trial.spec.deadlines["join"]
     assert peers
-    if peers.coordinator and peers.worker is not None:
-        missing = rendezvous.missing(peers.coordinator, peers.workers, peers.worker, seconds)
-        if missing:
-            raise causes.absent_workers(peers, seconds, missing)
     found = trial.probe(
         "multi_host.all_reduce",
         coordinator=peers.coordinator,
@@ -45,12 +40,10 @@ def test_workers_join_and_add_up(trial: Trial) -> None:
 
 
 def topologies(spec: Spec) -> Iterator[Check]:
-    # With a worker missing, each of these would wait out its whole deadline.
-    joined = "multi-host:jax"
     if spec.holds("jax"):
-        yield Check("topology:jax", needs=("import:jax", "import:jaxlib", joined), framework="jax")
+        yield Check("topology:jax", needs=("import:jax", "import:jaxlib"), framework="jax")
     if spec.holds("torch-xla"):
-        needs = ("import:torch", "import:torch-xla", joined)
+        needs = ("import:torch", "import:torch-xla")
         yield Check("topology:torch_xla", needs=needs, framework="torch_xla", forks=True)
 
 

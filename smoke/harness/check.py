@@ -21,6 +21,8 @@ from .forkserver import ForkServers
 # jax gives up on its workers by itself, and needs these seconds past the deadline to say so.
 _JOIN_GRACE_SECONDS = 20
 _BUSY_PAUSES = (2, 8)
+#: On a slice, every other check on the TPU needs this one.
+JOINING = "multi-host:jax"
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Check:
     subjects: tuple[str, ...] = ()
     #: Checks that must pass first, where they are part of the run.
     needs: tuple[str, ...] = ()
-    #: The framework whose devices the check uses. On a machine with a TPU these are the TPU's.
+    #: The framework whose devices the check uses. On a machine with a TPU these are the TPU's, and
+    #: the runner then starts the check together with the slice's other hosts.
     framework: str | None = None
     #: A key of the spec's deadlines.
     deadline: str = "step"
@@ -66,6 +69,8 @@ class Trial:
     result: Result
     state: process.RunState
     servers: ForkServers
+    #: Says why the machine's slice may not be the spec's accelerator. It is None if that is certain.
+    doubt: causes.Doubt | None = None
 
     @property
     def on_tpu(self) -> bool:
@@ -116,7 +121,22 @@ class Trial:
         measured: Evidence = outcome.notes["result"]
         # The gradients are hundreds of numbers; their error against the reference is the evidence.
         self.result.evidence.update({key: value for key, value in measured.items() if key != "gradients"})
+        if self.on_tpu:
+            self._require_expected_slice(measured)
         return measured
+
+    def _require_expected_slice(self, measured: Evidence) -> None:
+        """Gives no verdict if this host's devices are right, and the slice isn't what we took it for."""
+        expected = self.devices
+        if not expected.confirmed or measured.get("local_count") != expected.local_count:
+            return
+        count = measured.get("count", expected.count)
+        # An image can lose the other hosts of a known slice, but it can't add any.
+        if count > expected.count or (count < expected.count and self.doubt):
+            message = f"Found {count} devices, and a {self.spec.accelerator.name} has {expected.count}."
+            raise causes.other_slice(
+                message, self.doubt or causes.Doubt("The slice has more hosts than it declares.")
+            )
 
     def passed(self, message: str, **evidence: Any) -> None:
         """Records a pass. A test that returns without calling this has failed."""
@@ -154,7 +174,5 @@ class Trial:
         if cause := causes.misconfigured(f"{outcome.notes.get('traceback', '')}\n{everything}", env):
             raise NotPassed(cause, failure.status if failure else "failed", **evidence)
         is_starting = outcome.notes.get("doing", "").endswith("'s runtime")
-        # With jax on a slice, the workers have met in an earlier check, so none of them is missing.
-        have_met = self.spec.peers and self.spec.holds("jax")
-        if failure and failure.status == "hung" and is_starting and not have_met:
-            raise causes.never_started(failure, self.spec.peers, outcome.deadline)
+        if failure and failure.status == "hung" and is_starting:
+            raise causes.never_started(failure, self.spec.peers, self.doubt, outcome.deadline)

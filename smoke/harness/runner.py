@@ -18,11 +18,13 @@ from types import ModuleType
 
 import pytest
 
+from ..judging import causes
 from ..model.machine import Machine, attribute
 from ..model.report import Mode, NotPassed, Report, Result
 from ..model.spec import WORKLOADS, Spec, UsageError
-from .check import Busy, Check, Trial
+from .check import JOINING, Busy, Check, Trial
 from .forkserver import ForkServers
+from .hosts import Hosts
 from .process import RunState
 
 # Every `test_*.py` there joins the suite. The folder has no `__init__.py` because pytest would import it
@@ -35,12 +37,14 @@ Plan = dict[Check, Callable[[Trial], None]]
 CHECK_BYTES = 3 * 2**30
 
 
-def run(spec: Spec, mode: Mode, machine: Machine, only: Sequence[str], jobs: int) -> Report:
+def run(
+    spec: Spec, mode: Mode, machine: Machine, only: Sequence[str], jobs: int, doubt: causes.Doubt | None
+) -> Report:
     report = Report(mode, spec.accelerator.name, complete=not only)
     evidence = {}
     try:
-        if plan := _plan(spec, only):
-            _Runner(spec, machine, report).run(plan, jobs)
+        if plan := _plan(spec, mode, only):
+            _Runner(spec, machine, report, doubt).run(plan, jobs)
             return report
         message = f"No check matches {', '.join(only) or 'this image'}."
     except UsageError:
@@ -93,12 +97,18 @@ def _collect() -> list[pytest.Function]:
     return collector.tests
 
 
-def _plan(spec: Spec, only: Sequence[str]) -> Plan:
+def _on_the_tpu(check: Check) -> Check:
+    needs = check.needs if check.name == JOINING else (*check.needs, JOINING)
+    return replace(check, needs=needs, level="hardware", shares="the TPU")
+
+
+def _plan(spec: Spec, mode: Mode, only: Sequence[str]) -> Plan:
     checks: dict[str, Check] = {}
     tests: Plan = {}
     for test in _collect():
         (marker,) = test.iter_markers("planned_by")
-        for check in marker.kwargs["plan"](spec):
+        for planned in marker.kwargs["plan"](spec):
+            check = _on_the_tpu(planned) if planned.framework and mode == "hardware" else planned
             if check.name in checks:
                 raise RuntimeError(f"Two checks are named {check.name}, so one of them wouldn't run.")
             checks[check.name], tests[check] = check, test.function
@@ -115,20 +125,19 @@ def _plan(spec: Spec, only: Sequence[str]) -> Plan:
 class _Runner:
     """Calls the test functions in threads, since pytest itself would run one at a time."""
 
-    def __init__(self, spec: Spec, machine: Machine, report: Report) -> None:
-        self.spec, self.machine, self.report = spec, machine, report
+    def __init__(self, spec: Spec, machine: Machine, report: Report, doubt: causes.Doubt | None) -> None:
+        self.spec, self.machine, self.report, self.doubt = spec, machine, report, doubt
         self.state, self.servers = RunState(), ForkServers()
+        self.hosts = Hosts(spec, self.state)
         self.tests: Plan = {}
         self.results: dict[str, Result] = {}
 
     def run(self, plan: Plan, jobs: int) -> None:
-        for check, test in plan.items():
-            on_tpu = check.framework and self.report.mode == "hardware"
-            self.results[check.name] = Result(check.name, level="hardware" if on_tpu else check.level)
-            self.tests[replace(check, shares="the TPU") if on_tpu else check] = test
+        self.tests = plan
+        self.results = {check.name: Result(check.name, level=check.level) for check in plan}
         self.report.checks = list(self.results.values())
         finished = side_by_side(list(self.tests), jobs, self.state, self._run_check)
-        with closing(self.servers), closing(finished):
+        with closing(self.servers), closing(self.hosts), closing(finished):
             for number, check in enumerate(finished, 1):
                 result = self.results[check.name]
                 line = f"[{number}/{len(plan)}] {result.name} {result.status} ({result.duration:.1f} s)"
@@ -136,11 +145,16 @@ class _Runner:
 
     def _run_check(self, check: Check) -> None:
         result, start = self.results[check.name], time.monotonic()
-        trial = Trial(check, self.spec, self.report.mode, self.machine, result, self.state, self.servers)
+        trial = Trial(
+            check, self.spec, self.report.mode, self.machine, result, self.state, self.servers, self.doubt
+        )
         try:
-            self._skip_if_impossible(trial)
-            result.status, result.message = "failed", "The check reached no verdict."
-            self.tests[check](trial)
+            if trial.on_tpu or check.name == JOINING:
+                self._attempt_with_other_hosts(trial)
+            elif reason := self._reason_to_skip(trial):
+                raise reason
+            else:
+                self._attempt(trial)
         except NotPassed as error:
             result.status, result.message = error.status, str(error)
             result.evidence.update(error.evidence)
@@ -154,15 +168,39 @@ class _Runner:
             result.evidence["traceback"] = traceback.format_exc()
         result.duration = round(time.monotonic() - start, 2)
 
-    def _skip_if_impossible(self, trial: Trial) -> None:
+    def _attempt(self, trial: Trial) -> None:
+        trial.result.status, trial.result.message = "failed", "The check reached no verdict."
+        self.tests[trial.check](trial)
+
+    def _attempt_with_other_hosts(self, trial: Trial) -> None:
+        """A failure counts only if every host took part from the start of the check to its end."""
+        name, reason = trial.check.name, self._reason_to_skip(trial)
+        self.hosts.start(name, is_ready=reason is None)
+        if reason:
+            raise reason
+        try:
+            self._attempt(trial)
+        except Exception as error:
+            is_busy = isinstance(error, Busy)
+            absent = self.hosts.finish(name, had_tpu=not is_busy)
+            if absent and not is_busy:
+                trial.result.evidence.update(getattr(error, "evidence", {}))
+                raise causes.dropped_out(name, absent) from error
+            raise
+        self.hosts.finish(name, had_tpu=True)
+
+    def _reason_to_skip(self, trial: Trial) -> NotPassed | None:
         if trial.on_tpu and self.report.busy:
-            raise NotPassed("The TPU is busy.", "skipped")
+            return NotPassed("The TPU is busy.", "skipped")
         if (compiler := trial.check.compiler) and not self.spec.runtimes.get(compiler):
             message = f"This image has no libtpu for {compiler}, so nothing can be compiled for a TPU."
-            raise NotPassed(message, "skipped", absent="libtpu")
+            return NotPassed(message, "skipped", absent="libtpu")
         for need in trial.check.needs:
             if need in self.results and self.results[need].status != "passed":
-                raise NotPassed(f"Needs {need}, which did not pass.", "skipped")
+                return NotPassed(f"Needs {need}, which did not pass.", "skipped")
+        if trial.on_tpu and self.report.lacks_hosts():
+            return NotPassed("An earlier check did not find the slice's hosts.", "skipped")
+        return None
 
 
 def side_by_side(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ..model.report import Evidence, NotPassed
 from ..model.spec import Peers, Spec
@@ -16,6 +17,10 @@ _IN_USE = re.compile(r"(?:TPU is|libtpu\.so) already in used? by (?:process with
 _NODE_BUSY = re.compile(r"open\((/dev/(?:accel|vfio/)\d+)\): Device or resource busy")
 _NODE_REFUSED = re.compile(r"open\((/dev/(?:accel|vfio/)\d+)\): Operation not permitted")
 _TIMED_OUT = re.compile(r"DEADLINE_EXCEEDED|Deadline Exceeded|Barrier timed out")
+_NOT_DETECTED = re.compile(r"coordinator_address should be defined|jax/_src/clusters/")
+_ALL_AT_ONCE = (
+    "Start the command on all hosts at once, as `gcloud compute tpus tpu-vm ssh --worker=all` does."
+)
 _TOO_FEW_ADDRESSES = re.compile(r"Expected \d+ worker addresses, got \d+")
 _BARE_HOST_NAMES = re.compile(r"worker\.split\(':'\)\[2\].*IndexError", re.DOTALL)
 NO_NODES = (
@@ -26,6 +31,13 @@ _MISMATCH = re.compile(
     r"plugin PJRT API version \(?(?P<plugin>\d+\.\d+)\)?.*?framework PJRT API version \(?(?P<own>\d+\.\d+)"
 )
 _UNKNOWN_TOPOLOGY = re.compile(r"INVALID_ARGUMENT|NOT_FOUND|UNIMPLEMENTED|Unsupported|Invalid|does not match")
+
+
+class Doubt(NamedTuple):
+    """Why libtpu may find another slice than the expected one, and what the user can do about that."""
+
+    reason: str
+    hint: str = f"Name the slice's real type in TPU_ACCELERATOR_TYPE or --accelerator. {_ALL_AT_ONCE}"
 
 
 def busy(text: str, own_pid: int, holders: Sequence[int]) -> str | None:
@@ -40,31 +52,57 @@ def busy(text: str, own_pid: int, holders: Sequence[int]) -> str | None:
     return f"The TPU is busy: {holder} holds it."
 
 
+def no_verdict(message: str, hint: str, missing: Sequence[int] = (), **evidence: object) -> NotPassed:
+    """Ends a check that the slice kept from a result. `missing` in the evidence marks it, even if empty."""
+    return NotPassed(message, "failed", missing=list(missing), hint=hint, **evidence)
+
+
+def _named(workers: Sequence[int]) -> str:
+    return f"worker{'s' if len(workers) > 1 else ''} {', '.join(map(str, workers))}"
+
+
 def absent_workers(peers: Peers, seconds: float, missing: Sequence[int] = ()) -> NotPassed:
-    who = f"worker {', '.join(map(str, missing))} is missing" if missing else "start the suite on all at once"
+    who = f": nothing came from {_named(missing)}" if missing else ""
     place = f" at {peers.coordinator}" if peers.coordinator else ""
-    message = f"Not all {peers.workers} workers joined{place} within {seconds:g} s: {who}."
-    return NotPassed(message, missing=list(missing))
+    message = f"Not all {peers.workers} workers joined{place} within {seconds:g} s{who}."
+    return no_verdict(message, f"{_ALL_AT_ONCE} If one is only slower, raise --deadline.", missing)
+
+
+def dropped_out(check: str, missing: Sequence[int]) -> NotPassed:
+    hint = "See what the command printed there. Then start it again on all hosts, with the same image."
+    return no_verdict(f"{check} had to do without {_named(missing)}.", hint, missing)
 
 
 def not_joined(failure: NotPassed, peers: Peers, seconds: float) -> NotPassed:
-    """Reports jax's timeout as missing workers, and leaves any other failure as it is."""
-    said = f"{failure}\n{failure.evidence.get('output', '')}"
-    if failure.status != "hung" and not _TIMED_OUT.search(said):
+    """Reports jax's timeout as missing workers, and leaves a failure of jax itself as it is."""
+    output = failure.evidence.get("output", "")
+    said = f"{failure}\n{failure.evidence.get('traceback', '')}\n{output}"
+    if failure.status == "hung" or _TIMED_OUT.search(f"{failure}\n{output}"):
+        found = absent_workers(peers, seconds)
+    elif not peers.coordinator and _NOT_DETECTED.search(said):
+        hint = "List them in TPU_WORKER_HOSTNAMES, and give this one's number in TPU_WORKER_ID."
+        found = no_verdict(f"jax can't find the addresses of the {peers.workers} workers.", hint)
+    else:
         return failure
-    found = absent_workers(peers, seconds)
-    found.evidence["output"] = failure.evidence.get("output", "")
+    found.evidence["output"] = output
     return found
 
 
-def never_started(failure: NotPassed, peers: Peers | None, seconds: float) -> NotPassed:
+def never_started(failure: NotPassed, peers: Peers | None, doubt: Doubt | None, seconds: float) -> NotPassed:
     """Explains a hang at start-up. libtpu waits silently for every host, even of an undeclared slice."""
-    if peers:
+    if peers and not peers.coordinator:
         found = absent_workers(peers, seconds)
-        found.evidence.update(failure.evidence)
-        return found
-    hint = "If this is one host of a slice, name that with --accelerator, and start on all hosts at once."
-    return NotPassed(f"{failure} {hint}", failure.status, **failure.evidence)
+    elif doubt:
+        found = other_slice(f"{failure} libtpu may be waiting for other hosts.", doubt)
+    else:
+        return failure
+    found.evidence.update(failure.evidence)
+    return found
+
+
+def other_slice(message: str, doubt: Doubt) -> NotPassed:
+    """Ends a check that may have expected the wrong slice."""
+    return no_verdict(f"{message} {doubt.reason}", doubt.hint, doubt=doubt.reason)
 
 
 def misconfigured(text: str, env: Mapping[str, str]) -> str | None:

@@ -41,8 +41,15 @@ class Report:
     busy: bool = False
     checks: list[Result] = field(default_factory=list)
 
+    def lacks_hosts(self) -> bool:
+        """Says whether a host was missing, or the slice was not the expected one."""
+        failed = (check for check in self.checks if (check.level, check.status) == ("hardware", "failed"))
+        return any("missing" in check.evidence for check in failed)
+
     def exit_status(self) -> int:
-        if self.busy:
+        # A missing host explains whatever went wrong on the TPU, and nothing else.
+        broken = [check for check in self.checks if check.status not in ("passed", "skipped")]
+        if self.busy or (self.lacks_hosts() and all(check.level == "hardware" for check in broken)):
             return 3
         # An image without a libtpu is sound as far as it goes. Its certificate stops at a lower level.
         possible = [c for c in self.checks if (c.status, c.evidence.get("absent")) != ("skipped", "libtpu")]
@@ -66,6 +73,8 @@ def _details(evidence: Evidence) -> list[str]:
     # A stack dump starts at the innermost frame; a traceback and a log end with what matters.
     lines = evidence.get("stack", "").splitlines()[:12]
     lines += (evidence.get("traceback") or evidence.get("output", "")).splitlines()[-12:]
+    if "hint" in evidence:
+        lines.append(evidence["hint"])
     return [textwrap.indent(line[:300], "    ") for line in lines]
 
 

@@ -163,13 +163,13 @@ def test_the_slice_that_the_machine_declares_is_expected(image, host):
 
 
 @pytest.mark.parametrize(
-    ("declared", "said"), [("v4-16", "Not all 2 workers joined"), ("", "If this is one host of a slice")]
+    ("declared", "said"), [("v4-16", "Not all 2 workers joined"), ("", "may be waiting for other hosts")]
 )
 def test_a_runtime_that_never_starts_may_be_waiting_for_other_hosts(image, host, declared, said):
     host.add_v4()
     image.install_torch_xla("import time\ndef use_spmd(): time.sleep(60)")
     run = image.run("--only", "topology:*", "--deadline", "2", TPU_ACCELERATOR_TYPE=declared)
-    assert run.code == 1 and said in run.checks["topology:torch_xla"]["message"]
+    assert run.code == 3 and said in run.checks["topology:torch_xla"]["message"]
 
 
 def test_bare_host_names_are_named_as_the_cause(image, host):

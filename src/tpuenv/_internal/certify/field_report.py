@@ -186,7 +186,7 @@ def recording(
 def describe_machine(
     cache: Path, environ: Mapping[str, str] = os.environ, root: Path = Path("/")
 ) -> dict[str, Any]:
-    """Gives the facts that explain a result. No chip is opened, and no server is asked."""
+    """Gives the facts that explain a result. No chip is opened."""
     tpu = machine.detect(root)
     nodes = sorted([*root.glob("dev/accel*"), *root.glob("dev/vfio/*")])
     existing = next(folder for folder in (cache, *cache.parents) if os.path.isdir(folder))
@@ -218,6 +218,7 @@ def _of_tpu(tpu: Tpu, environ: Mapping[str, str], root: Path) -> dict[str, Any]:
         "chips": tpu.chips,
         "accelerator": row.accelerator_type if row else None,
         "hosts": row.hosts if row else None,
+        "metadata": dict(tpu.metadata),
         # A command line may hold a secret, so the processes go by number.
         "held_by": sorted(tpu.holders(root)),
     }

@@ -170,6 +170,8 @@ def _examine(
     row, tpu = _placement(about, accelerator, tpu)
     mode = "hardware" if tpu else "simulated"
     ui.say(f"Certifying {about.name} for {row.accelerator_type} under {about.predicate.engine} ({mode})")
+    if tpu:
+        tpu.require_all_chips()
     if tpu and row.hosts > 1:
         ui.say(f"This is one of its {row.hosts} hosts. The same command must run on all of them at once.")
     command = [SMOKE, "--json", f"--mode={mode}", f"--accelerator={row.accelerator_type}"]
@@ -239,14 +241,21 @@ def _placement(image: Certificate, asked: str | None, tpu: Tpu | None) -> tuple[
 
 
 def _require_all_hosts(checks: tuple[Check, ...], row: Accelerator) -> None:
-    """A host that didn't join says nothing about the image, so it must not be stored as a failure."""
+    """A missing host says nothing about the image, so it must not be stored as a failure.
+
+    It explains whatever else went wrong on the TPU, but no failure of a check that uses no chip.
+    """
     broken = [check for check in checks if check.broke]
-    if broken and all(check.level == "hardware" and "missing" in check.evidence for check in broken):
-        raise NoVerdict(
-            f"Not all {row.hosts} hosts of this {row.accelerator_type} joined, so nothing was certified.",
-            "Run the command on all of them at once, as `gcloud compute tpus tpu-vm ssh --worker=all` does.",
-            checks,
-        )
+    first = next((check for check in broken if "missing" in check.evidence), None)
+    if first is None or any(check.level != "hardware" for check in broken):
+        return
+    absent = f"Not all {row.hosts} hosts of this {row.accelerator_type} took part"
+    what = absent if row.hosts > 1 and "doubt" not in first.evidence else "This host's slice is uncertain"
+    raise NoVerdict(
+        f"{what}, so nothing was certified. {first.message}".strip(),
+        first.evidence.get("hint") or "Run the command on all of them at once.",
+        checks,
+    )
 
 
 def _checks(outcome: Outcome, mode: str, is_selection: bool = False) -> tuple[Check, ...]:

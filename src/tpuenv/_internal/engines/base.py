@@ -21,7 +21,7 @@ ON_CPU = {
     # On the CPU it makes no difference which, and every release can parse this one.
     "TPU_ACCELERATOR_TYPE": "v4-8",
 }
-_MACHINE_PREFIXES = ("TPU_", "MEGASCALE_", "CLOUD_TPU_", "LIBTPU_")
+_MACHINE_PREFIXES = ("TPU_", "MEGASCALE_", "CLOUD_TPU_", "LIBTPU_", "GCE_METADATA_IP")
 
 
 class Unavailable(OutsideError):

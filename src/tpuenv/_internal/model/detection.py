@@ -1,4 +1,4 @@
-"""Detects a TPU from /sys, /dev, /proc and the host's variables. It opens no chip and asks no server.
+"""Detects a TPU from /sys, /dev, /proc, the host's variables and a TPU VM's metadata. It opens no chip.
 
 The smoke suite has this same file as `smoke/model/machine.py`, so it must run on Python 3.9 and import only
 the standard library.
@@ -10,7 +10,7 @@ import math
 import os
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +37,7 @@ _NETWORK_AND_DISK = ("0x0042", "0x001f")
 _CHIP_CLASSES = ("0x12", "0xff", "")
 """A TPU's PCI class is `processing accelerator` or `unassigned`, where /sys shows a class."""
 _BOUNDS = re.compile(r"[1-9][0-9]{0,3}(,[1-9][0-9]{0,3}){2}")
+_METADATA_SECONDS, _METADATA_BYTES = 2, 1 << 18
 
 
 def attribute(folder: Path, name: str) -> str:
@@ -105,6 +106,60 @@ class Machine:
                         if os.readlink(descriptor) in nodes:
                             found.add(int(process.name))
         return sorted(found)
+
+    def metadata(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Gives what a TPU VM's metadata says of its slice, as the variables that GKE would set.
+
+        Only a VM of Google's with chips asks the server, as libtpu does there too.
+        """
+        is_googles = attribute(self.root, "sys/class/dmi/id/product_name").startswith("Google")
+        if not (is_googles and self.chips()) or "TPU_SKIP_MDS_QUERY" in environ:
+            return {}
+        server = environ.get("GCE_METADATA_IP") or "metadata.google.internal"
+        is_loopback = re.fullmatch(r"127(\.[0-9]+){3}(:[0-9]+)?", server)
+        if environ.get("TPUENV_INDEX_ONLY", "") not in ("", "0") and not is_loopback:
+            return {}
+        try:
+            return _slice_from_metadata(server)
+        except OSError:
+            return {}
+
+
+def _ask(server: str, key: str) -> str:
+    """Gives one of the VM's attributes, or nothing if it has none. No proxy or redirect is followed."""
+    # This takes long to import, and only a TPU VM needs it.
+    import http.client
+
+    try:
+        with closing(http.client.HTTPConnection(server, timeout=_METADATA_SECONDS)) as connection:
+            path = f"/computeMetadata/v1/instance/attributes/{key}"
+            connection.request("GET", path, headers={"Metadata-Flavor": "Google"})
+            answer = connection.getresponse()
+            text = answer.read(_METADATA_BYTES).decode(errors="replace")
+    except (http.client.HTTPException, ValueError, OverflowError) as error:
+        raise ConnectionError(error) from None
+    return text.strip() if answer.status == http.client.OK else ""
+
+
+def _slice_from_metadata(server: str) -> dict[str, str]:
+    # Each line is like `HOST_BOUNDS: '1,1,4'`. Some VMs start a name with TPU_, and others don't.
+    lines = (line.partition(":") for line in _ask(server, "tpu-env").splitlines())
+    settings = {name.strip().removeprefix("TPU_"): value.strip(" '\"") for name, _, value in lines}
+    # A worker is listed as NAME:ID:ADDRESS, or by its name alone.
+    workers = [worker.split(":")[-1] for worker in _ask(server, "worker-network-endpoints").split(",")]
+    found = {
+        "TPU_ACCELERATOR_TYPE": settings.get("ACCELERATOR_TYPE") or _ask(server, "accelerator-type"),
+        "TPU_HOST_BOUNDS": settings.get("HOST_BOUNDS"),
+        "TPU_WORKER_HOSTNAMES": ",".join(workers),
+        "TPU_WORKER_ID": _ask(server, "agent-worker-number") or settings.get("WORKER_ID"),
+        "MEGASCALE_NUM_SLICES": settings.get("MEGASCALE_NUM_SLICES"),
+    }
+    return {name: value for name, value in found.items() if value}
+
+
+def described(metadata: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    """Gives the variables that describe a host. As for the frameworks, one that is set beats the metadata."""
+    return {**metadata, **{name: value for name, value in environ.items() if value}}
 
 
 def declared_slice(

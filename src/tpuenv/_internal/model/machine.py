@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -35,9 +35,11 @@ class Tpu:
     chips: int
     nodes: tuple[str, ...]
     """A container needs these device nodes. There are none if no chip has one."""
+    metadata: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """A TPU VM describes its slice here, and sets no variables."""
 
     def fits(self, accelerator: Accelerator, environ: Mapping[str, str] = os.environ) -> bool:
-        """Says whether this can be one of that accelerator's hosts, by its chips and its variables."""
+        """Says whether this can be one of that accelerator's hosts, by its chips and its description."""
         if declared := self.declared(environ):
             return declared.accelerator_type == accelerator.accelerator_type
         return self._can_be_host_of(accelerator)
@@ -47,10 +49,11 @@ class Tpu:
         return same_chip and accelerator.chips == self.chips * accelerator.hosts
 
     def declared(self, environ: Mapping[str, str] = os.environ) -> Accelerator | None:
-        """Gives the slice that the variables describe, if these chips can be part of it."""
+        """Gives the slice that the variables or the metadata describe, if these chips can be part of it."""
         table = accelerators.table()
         sizes = {name: row.chips for name, row in table.items()}
-        if not (found := detection.declared_slice(self.generation, self.chips, sizes, environ)):
+        variables = detection.described(self.metadata, environ)
+        if not (found := detection.declared_slice(self.generation, self.chips, sizes, variables)):
             return None
         name, hosts = found
         # Eight chips may be on one host or on two.
@@ -80,6 +83,15 @@ class Tpu:
             f"Or: {alternative}.",
         )
 
+    def require_all_chips(self, environ: Mapping[str, str] = os.environ) -> None:
+        """Fails if a variable hides some of the chips, which the checks would then find to be missing."""
+        for name in ("TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES"):
+            if environ.get(name) and len(environ[name].split(",")) < self.chips:
+                raise OutsideError(
+                    f"{name} hides some of this machine's {self}, and a certificate is about all of them.",
+                    "Unset it, with TPU_CHIPS_PER_PROCESS_BOUNDS and TPU_PROCESS_BOUNDS. Or: --simulate.",
+                )
+
     def __str__(self) -> str:
         return f"{self.chips} {self.generation} chip{'s' if self.chips > 1 else ''}"
 
@@ -105,7 +117,7 @@ def detect(root: Path = Path("/")) -> Tpu | None:
     nodes = machine.nodes()
     if nodes and nodes[0].startswith("/dev/vfio") and (root / CONTROL_NODE[1:]).exists():
         nodes.append(CONTROL_NODE)
-    return Tpu(generation, machine.chip_count(), tuple(nodes))
+    return Tpu(generation, machine.chip_count(), tuple(nodes), machine.metadata(os.environ))
 
 
 def platform(environ: Mapping[str, str] = os.environ) -> str | None:
