@@ -47,13 +47,16 @@ def simulated(base: Mapping[str, str], accelerator: Accelerator, devices: int = 
         # Importing torch_xla with a chip on the PCI bus looks the type up, even for PJRT_DEVICE=CPU.
         # Before 2.9 it can't parse a name like tpu7x-8.
         "TPU_ACCELERATOR_TYPE": accelerator.name if accelerator.name.startswith("v") else "v4-8",
+        # vLLM's plugin asks the metadata server for each of these that is unset, as it is imported.
+        "TPU_NAME": "simulated",
+        "TPU_WORKER_ID": "0",
     }
 
 
 def compiling(base: Mapping[str, str], accelerator: Accelerator, devices: int) -> dict[str, str]:
     """Gives variables for simulated devices, and for a libtpu that shares nothing with a running job."""
     env = simulated(base, accelerator, devices)
-    del env["TPU_LOAD_LIBRARY"]
+    del env["TPU_LOAD_LIBRARY"], env["TPU_NAME"], env["TPU_WORKER_ID"]
     return {
         **env,
         "TPU_ACCELERATOR_TYPE": accelerator.name,

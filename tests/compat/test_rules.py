@@ -18,6 +18,9 @@ def broken(line, **options):
         ("jax==0.4.23 jaxlib==0.4.25", [("jax", "jaxlib")]),
         ("jax==0.4.23 libtpu==0.0.1", [("jax", "libtpu")]),
         ("jax==0.7.2 libtpu==0.0.21.1", [("jax", "libtpu")]),
+        ("jax==0.7.1 torch-xla==2.9.0 libtpu==0.0.21", []),
+        ("jax==0.7.1 torch-xla==2.9.0 libtpu==0.0.20", [("torch-xla", "libtpu")]),
+        ("jax==0.7.1 libtpu==0.0.21", [("jax", "libtpu")]),
         ("jax==0.4.23 scipy==1.13.1", [("jax", "scipy")]),
         ("jaxlib==0.4.23 numpy==2.0.0", [("jaxlib", "numpy")]),
         ("orbax-checkpoint==0.4.4 tensorstore==0.1.45", [("orbax-checkpoint", "tensorstore")]),
@@ -44,6 +47,11 @@ def test_rules(pins, expected):
 
 def test_torch_xla_with_its_own_runtime_ignores_the_installed_one():
     assert broken("torch-xla==2.8.1 libtpu==0.0.23", own_runtime=True) == []
+
+
+@pytest.mark.parametrize(("libtpu", "count"), [("0.0.20", 0), ("0.0.21.1", 0), ("0.0.23", 1)])
+def test_the_pallas_pair_may_have_one_libtpu_or_two(libtpu, count):
+    assert len(broken(f"jax==0.7.1 torch-xla==2.9.0 libtpu=={libtpu}", own_runtime=True)) == count
 
 
 def test_the_table_agrees_with_the_releases_own_setup_files():

@@ -113,6 +113,25 @@ def workloads() -> dict[str, dict[Requirement, str]]:
     }
 
 
+def asks_for_pallas(requirement: Requirement) -> bool:
+    return requirement.name == "torch-xla" and "pallas" in requirement.extras
+
+
+def with_pallas() -> list[Version]:
+    """Lists the releases of torch_xla whose extra `pallas` an index can meet."""
+    return [Version(release) for release in _data()["pallas"]]
+
+
+def kernel_jaxes(torch_xla: Version) -> list[Version]:
+    """Lists the jaxes that can lower a torch_xla's Pallas kernels. Its extra `pallas` names the first."""
+    return [Version(jax) for jax in _data()["pallas"].get(torch_xla.public, ())]
+
+
+def is_pallas_pair(versions: Versions) -> bool:
+    """Says whether jax is the one that torch_xla's extra `pallas` names. Both then use torch_xla's libtpu."""
+    return "torch-xla" in versions and versions.get("jax") in kernel_jaxes(versions["torch-xla"])[:1]
+
+
 def of_release(
     package: str, version: Version, lookup: Lookup = releases.find, *, own_runtime: bool = False
 ) -> Iterator[Rule]:
@@ -140,6 +159,14 @@ def of_environment(
 ) -> list[Rule]:
     """Every rule that these versions bring, the frameworks' first."""
     order = sorted(versions, key=lambda name: (name not in FRAMEWORKS, name))
+    shares = is_pallas_pair(versions)
+    if shares and own_runtime:
+        # An environment may still give each of the pair the libtpu that it was released with.
+        of_torch_xla = _runtime_rules("torch-xla", versions["torch-xla"], lookup)
+        shares = not any(rule.broken(versions) for rule in of_torch_xla)
     return [
-        rule for name in order for rule in of_release(name, versions[name], lookup, own_runtime=own_runtime)
+        rule
+        for name in order
+        for rule in of_release(name, versions[name], lookup, own_runtime=own_runtime and not shares)
+        if not (shares and name == "jax" and rule.other in LIBTPUS)
     ]

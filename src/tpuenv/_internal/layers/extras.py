@@ -1,12 +1,14 @@
-"""The top layer: the smoke suite, what it is told about the image, and links for the loader."""
+"""The top layer: the smoke suite, what it is told about the image, start-up code and the loader's links."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from packaging.version import Version
 
 from tpuenv._internal.archive.entries import Entry, file, symlink
+from tpuenv._internal.compat import rules
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.model import accelerators, detection
 from tpuenv._internal.model.manifest import PREFIX, TESTS, Manifest, Pin, site_packages
@@ -17,6 +19,9 @@ SMOKE = "tpuenv-smoke"
 _LIBTPU_MARK = f"{SHARE}/has-libtpu"
 _COMPILER_LIBRARIES = {"libstdcxx": "libstdc++.so.6", "libgcc": "libgcc_s.so.1"}
 _DEBIAN_GCC = 12
+_FRAMEWORKS = Path(__file__).parent / "inside/frameworks.py"
+# An earlier release's libtpu may not know the launch barrier's flag, and an unknown flag aborts it.
+_FIRST_WITH_BARRIER = {"jax": Version("0.4.36"), "torch-xla": Version("2.6.dev0")}
 # Python runs this line as it starts. Outside a rehearsal the variable is unset, and it does nothing.
 _VIRTUAL_TPU = (
     "import os; 'TPUENV_VIRTUAL_TPU' in os.environ and "
@@ -99,6 +104,25 @@ def libtpu_mark(pins: Iterable[Pin]) -> Iterator[Entry]:
         yield file(f"{PREFIX}/{_LIBTPU_MARK}", "")
 
 
+def _framework_entries(lock: Manifest) -> Iterator[Entry]:
+    """Gives the start-up code that chooses libtpu's flags, and lets a process load only one libtpu."""
+    versions = {name: Version(lock.versions[name]) for name in _FIRST_WITH_BARRIER if name in lock.versions}
+    if not versions:
+        return
+    site, torch_xla = site_packages(lock.python), versions.get("torch-xla")
+    libraries = {runtime.framework: runtime.path.removeprefix(f"{site}/") for runtime in lock.runtimes}
+    knows_barrier = all(version >= _FIRST_WITH_BARRIER[name] for name, version in versions.items())
+    settings = {
+        "flags": lock.env.get("LIBTPU_INIT_ARGS", ""),
+        "barrier_off": torch_xla is not None and knows_barrier,
+        "libraries": libraries if len(set(libraries.values())) > 1 else {},
+        "kernel_jaxes": [str(jax) for jax in rules.kernel_jaxes(torch_xla)] if torch_xla else [],
+    }
+    yield file(f"{site}/tpuenv_frameworks.py", _FRAMEWORKS.read_text("utf-8"))
+    start = f"import tpuenv_frameworks; tpuenv_frameworks.run(**{settings!a})\n"
+    yield file(f"{site}/tpuenv_frameworks.pth", start)
+
+
 def entries(lock: Manifest) -> Iterator[Entry]:
     yield file(f"{site_packages(lock.python)}/tpuenv-virtual.pth", _VIRTUAL_TPU)
     for path in first_libraries(lock):
@@ -118,3 +142,4 @@ def entries(lock: Manifest) -> Iterator[Entry]:
         f"sys.path.insert(0, {f'{PREFIX}/{SHARE}'!r})\nfrom smoke.cli import main\nsys.exit(main())\n"
     )
     yield file(f"{PREFIX}/bin/{SMOKE}", launcher, 0o755)
+    yield from _framework_entries(lock)

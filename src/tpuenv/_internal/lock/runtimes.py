@@ -56,6 +56,9 @@ def choose(
     frameworks = {framework: package for framework, package in _PACKAGES.items() if package in versions}
     if installed_pin and not frameworks:
         frameworks = {"other": LIBTPU}
+    if rules.is_pallas_pair(versions):
+        # jax lowers torch_xla's kernels in torch_xla's process, so it takes the same libtpu.
+        frameworks["jax"], shared = "torch-xla", True
     chosen: list[Runtime] = []
     extra: list[Wheel] = []
     for framework, package in frameworks.items():

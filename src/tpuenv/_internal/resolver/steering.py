@@ -214,6 +214,9 @@ class Steering:
 
         That spares the resolver a round for each of them.
         """
+        if any(map(rules.asks_for_pallas, self.requirements)):
+            # A resolver passes over an extra that a release lacks, so it could go back that far to keep jax.
+            yield f"torch-xla>={min(rules.with_pallas())}"
         for package in FRAMEWORKS:
             if (asked := self.asked(package)) is None:
                 continue
@@ -234,7 +237,8 @@ class Steering:
 
     def _unmet(self, found: Resolution) -> list[Rule]:
         versions = found.versions
-        own = "jax" in versions and not shares_runtime(self.requirements)
+        is_shared = shares_runtime(self.requirements) or rules.is_pallas_pair(versions)
+        own = "jax" in versions and not is_shared
         return [
             rule
             for rule in rules.of_environment(versions, self.catalogue.release, own_runtime=own)
