@@ -214,9 +214,6 @@ class Steering:
 
         That spares the resolver a round for each of them.
         """
-        if any(map(rules.asks_for_pallas, self.requirements)):
-            # A resolver passes over an extra that a release lacks, so it could go back that far to keep jax.
-            yield f"torch-xla>={min(rules.with_pallas())}"
         for package in FRAMEWORKS:
             if (asked := self.asked(package)) is None:
                 continue
@@ -272,6 +269,9 @@ class Steering:
             if requirement.name in FRAMEWORKS:
                 # jax's and torch_xla's `[tpu]` name different libtpus, and a resolver can take only one.
                 requirement.extras = requirement.extras - {"tpu"}
+            if rules.asks_for_pallas(requirement) and not requirement.url:
+                # A resolver ignores an extra that a release lacks, so it could go back that far to keep jax.
+                requirement.specifier &= f">={min(rules.with_pallas())}"
             # The rules choose a libtpu that has no bounds, and libtpu-nightly is on no index.
             is_any_libtpu = requirement.name == "libtpu" and not (requirement.specifier or requirement.url)
             if not is_any_libtpu and requirement.name != "libtpu-nightly":
