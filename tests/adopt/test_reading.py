@@ -68,7 +68,7 @@ https://download.pytorch.org/whl/cpu/torch-2.8.0%2Bcpu-cp312-cp312-manylinux_2_2
         ("a==${ABSENT}", "ABSENT would be written into the lock"),
         ("-r absent.txt", "can't be read"),
         ("a=1", "not a requirement"),
-        ("--frobnicate", "no meaning"),
+        ("--frobnicate", "has no option"),
         ("../elsewhere", "inside the project's folder"),
         ("hg+https://x.test/a#egg=a", "can be locked"),
         ("-f https://me:s3cret@[x.test/links", "not a valid address"),

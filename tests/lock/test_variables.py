@@ -87,7 +87,7 @@ def test_a_variable_is_refused_where_the_lock_needs_its_value(line):
 @pytest.mark.parametrize(("name", "value"), [("TOKEN", VALUE), ("X", "0a1b2c3d" * 5)])
 def test_a_secret_that_the_file_itself_sets_keeps_its_name(name, value):
     commit = "0a1b2c3d" * 5
-    line = f"pip install -i https://a.test/${name}/$TEAM 'inner @ git+https://a.test/inner@$COMMIT'"
+    line = f'pip install -i https://a.test/${name}/$TEAM "inner @ git+https://a.test/inner@$COMMIT"'
     line += " https://a.test/archive/$COMMIT.zip"
     for kind, text in {
         "Dockerfile": f"FROM a\nARG {name}={value} TEAM=ml COMMIT={commit}\nRUN {line}",

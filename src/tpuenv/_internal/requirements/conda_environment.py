@@ -43,11 +43,13 @@ _FROM_DEBIAN = {
     **dict.fromkeys(("gcc", "gxx", "compilers", "c-compiler", "cxx-compiler"), "build-essential"),
     **dict.fromkeys(("gcc_linux-64", "gxx_linux-64"), "build-essential"),
 }
-_NEEDLESS = re.compile(r"pip|cpuonly|python_abi|ca-certificates|openssl|tzdata|_.*")
+_NEEDLESS = re.compile(r"pip|cpuonly|python_abi|ca-certificates|openssl|tzdata|nomkl|_.*")
 _NATIVE = re.compile(
     r"lib(?!rosa$|cst$|clang$).*|(cuda|cudnn|nccl|mkl|xorg-|r-|pytorch-(cuda|mutex)).*|.*(_linux-64|-devel)"
     r"|(open)?blas|hdf5|zlib|zstd|xz|bzip2|tk|ncurses|readline|sqlite|openmpi|mpich|openjdk|rust|go|bazel|conda"
+    r"|anaconda|mamba"
 )
+_PUBLIC_CHANNEL = re.compile(r"(https://(conda\.anaconda\.org|repo\.anaconda\.com)/(?!t/))?\w[\w./-]*")
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>[\w.-]+)\s*(?P<bounds>[=<>!~]*\s*[^=\s]*(?:(?<=[<>!])=[^=\s]*)*)[=\s]*(?P<build>\S*)"
 )
@@ -61,8 +63,19 @@ def _as_pips(bounds: str) -> str:
     return f"=={found[1]}" if found[1].count(".") >= 2 else f"=={found[1]}.*"
 
 
+def check_channel(declared: Dependencies, origin: str, channel: str) -> bool:
+    """Refuses a private channel, since the index's packages of the same names may be strangers'."""
+    is_public = _PUBLIC_CHANNEL.fullmatch(channel)
+    if not is_public:
+        reason = "This channel's packages can't be taken from the Python index: list them for pip instead."
+        declared.refuse(origin, f"--channel {channel}", reason)
+    return bool(is_public)
+
+
 def add(declared: Dependencies, origin: str, text: str) -> None:
     """Adds one of conda's packages, like `conda-forge::numpy=1.26=py310h0`."""
+    if "::" in text and not check_channel(declared, origin, text.partition("::")[0]):
+        return
     found = len(text) <= _MAX_SPEC and _SPEC.fullmatch(re.sub(r"\s*,\s*", ",", text.strip()))
     if not found:
         declared.refuse(origin, text, "It is not a package as conda names one.")
@@ -93,21 +106,24 @@ def read(path: Path, declared: Dependencies) -> None:
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", at line {mark.line + 1}" if mark else ""
-        raise InputError(f"{path} is not valid YAML{where}.", "Mend it: a title needs a #.") from None
+        raise InputError(f"{path} is not valid YAML{where}.", "Correct it: a title needs a #.") from None
     if not (isinstance(data, dict) and isinstance(data.get("dependencies"), list)):
         raise unknown_kind(path)
-    reader = requirements_file.Reader(declared)
     with shaped(path):
         of_pip = [entry.get("pip", []) for entry in data["dependencies"] if isinstance(entry, dict)]
         if len(data["dependencies"]) + sum(map(len, of_pip)) > requirements_file.MAX_LINES:
             raise InputError(
                 f"{path} has over {requirements_file.MAX_LINES} packages.", "Is it the right file?"
             )
+        for channel in data.get("channels", ()):
+            check_channel(declared, str(path), channel)
         for entry in data["dependencies"]:
             if not isinstance(entry, dict):
                 add(declared, str(path), entry)
+        reader = requirements_file.Reader(declared)
         for line in (line for lines in of_pip for line in lines):
             reader.line(str(path), line.strip(), path.parent)
+        reader.finish()
         declared.not_carried += [
             f"{path}: the variable {x}; [env] can set it" for x in data.get("variables", ())
         ]

@@ -1,205 +1,366 @@
-"""What the shell commands of a Dockerfile, a notebook or a script install."""
+"""Follows a shell script without running it, and collects the steps that it would take."""
 
 import re
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from packaging.utils import canonicalize_name
+from tree_sitter import Node
 
-from tpuenv._internal.model.target import MAX_REQUIREMENT
-from tpuenv._internal.requirements import conda_environment, requirements_file
-from tpuenv._internal.requirements.declared import UNNAMED, Dependencies, public
-from tpuenv._internal.utils import credentials
-from tpuenv.errors import InputError
+from tpuenv._internal.requirements.commands import calls, conditions, programs, syntax, unknown
+from tpuenv._internal.requirements.commands.calls import Call
+from tpuenv._internal.requirements.commands.disk import Changed
+from tpuenv._internal.requirements.commands.flow import Flow, Jump
+from tpuenv._internal.requirements.commands.state import Status
+from tpuenv._internal.requirements.commands.steps import Test
+from tpuenv._internal.requirements.commands.syntax import Command, Pipeline, text_of
+from tpuenv._internal.requirements.commands.words import Words
+from tpuenv._internal.requirements.declared import Refusal
 
-_LEAD = r"(?:(?:sudo|env|time|-E|\w+=\S*) )*"
-_PYTHON = r"(?:\S*python[\d.]*|\{sys\.executable\})"
-_PIP = re.compile(rf"{_LEAD}(?:{_PYTHON} -m |uv )?\S*pip[\d.]* (?:-\S+ )*(install|uninstall)(?= |$)")
-_APT = re.compile(rf"{_LEAD}apt(?:-get)? (?:-\S+ )*install(?= |$)")
-_CONDA = re.compile(rf"{_LEAD}(?:conda|mamba|micromamba) (?:install|create|env create|env update)(?= |$)")
-_SYNC = re.compile(rf"{_LEAD}(?:uv sync|poetry install)(?= |$)")
-_IDLE = re.compile(
-    rf"{_LEAD}(?:apt(?:-get)? (?:-\S+ )*(?:update|upgrade|clean|autoremove)|rm|set|echo|true"
-    r"|conda (?:clean|activate)|\S*pip[\d.]* (?:cache|list|freeze|show|config)|ls|pwd)(?: |$)"
-)
-_KEPT_OPTIONS = {
-    *("-r", "--requirement", "-c", "--constraint", "-e", "--editable"),
-    *("-f", "--find-links", "-i", "--index-url", "--extra-index-url"),
-}
-_IDLE_WITH_VALUE = {
-    *("--trusted-host", "--no-binary", "--only-binary", "--timeout", "--default-timeout", "--retries"),
-    *("--cache-dir", "--progress-bar", "--root-user-action", "--upgrade-strategy", "--use-feature"),
-    *("--use-deprecated", "--python", "--target", "-t", "--prefix", "--index-strategy", "--resolution"),
-}
-# A target has an interpreter and Python packages of its own, and no use for a GPU's libraries.
-_NOT_FROM_DEBIAN = re.compile(r"(lib)?python[\d.]*(-.*)?|(nvidia|cuda|libcudnn|libnccl).*")
-_INDEX_SETTING = re.compile(
-    r"(?:PIP_|UV_|global\.|install\.)(?:(?P<links>FIND.LINKS)|(?:EXTRA.|DEFAULT.)?INDEX(?:.URL)?)",
-    re.IGNORECASE,
-)
-_VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
+_SHELLS = ("bash", "sh", "dash", "zsh")
+_MAY_MATTER = re.compile(r"pip|install|sync|conda|mamba|requirements|\.(sh|txt|toml)\b")
+"""A script with none of these words neither installs anything nor prepares for that."""
 
 
-def _may_be_secret(name: str, value: str, found: re.Match[str]) -> bool:
-    if credentials.in_variable(name, value[:MAX_REQUIREMENT]):
-        return True
-    is_mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
-    if not (is_mixed and re.fullmatch(r"[\w+=-]{12,}", value)) or len(found.string) > MAX_REQUIREMENT:
-        return False
-    # A commit looks like a token too, but it follows `@` or `#`, or stands in a file's name.
-    is_in_place = re.search(r"://[^/]*(/[^@#]*)?\Z", found.string[: found.start()])
-    is_in_name = re.match(r"[^/?]*\.(whl|zip|tar\.gz)", found.string[found.end() :])
-    return bool(is_in_place and not is_in_name)
+@dataclass(frozen=True)
+class Source:
+    """Where a text comes from. `line` is its first line's number, if its lines have numbers there."""
 
+    name: str
+    line: int | None = None
 
-def expanded(text: str, variables: Mapping[str, str]) -> str:
-    """Puts in the variables that the file itself has set. Any other, and any secret, stays `${NAME}`."""
-
-    def value(found: re.Match[str]) -> str:
-        name = found[1] or found[3]
-        known = variables.get(name) or found[2] or variables.get(name)
-        is_kept = known is None or _may_be_secret(name, known, found)
-        return f"${{{name}}}" if is_kept else known or ""
-
-    # Without a limit, each line could double a variable's length.
-    return _VARIABLE.sub(value, text)[: requirements_file.MAX_CHARACTERS // 100]
-
-
-def _commands(line: str) -> Iterator[list[str]]:
-    """Splits a line at `&&`, `;` and `|`, and leaves its redirections out."""
-    lexer = shlex.shlex(re.sub(r"\s[12&]?>>?\s*(?:&\d|/\S+)", " ", line), posix=True, punctuation_chars=";&|")
-    lexer.whitespace_split, lexer.commenters = True, ""
-    words: list[str] = []
-    for word in lexer:
-        if word.startswith("#"):
-            break
-        if word.strip(";&|"):
-            words.append(word)
-        elif words:
-            yield words
-            words = []
-    if words:
-        yield words
+    def of(self, node: Node) -> str:
+        return self.name if self.line is None else f"{self.name}:{self.line + node.start_point[0]}"
 
 
 class Shell:
-    """`locate` finds the project's file for a path that a command names."""
+    def __init__(self, flow: Flow, source: Source, input: str = "") -> None:
+        self._flow, self._state = flow, flow.state
+        self._source, self._input = source, input
 
-    def __init__(self, declared: Dependencies, locate: Callable[[str], Path]) -> None:
-        self.variables: dict[str, str] = {}
-        self.installs = 0
-        self._declared, self._locate = declared, locate
-        self._reader = requirements_file.Reader(declared)
-        self._first_line = len(declared.lines)
+    def script(self, script: str | Call) -> Status:
+        """Follows a whole script, which `exit` ends."""
 
-    def script(self, source: str, text: str) -> None:
-        for number, line in requirements_file.logical_lines(text):
-            self.run(f"{source}:{number}", line)
+        def body() -> Status:
+            try:
+                return self.text(script) if isinstance(script, str) else self._call(script)
+            except Jump as jump:
+                if jump.kind == "exit" and jump.status is Status.FAILED:
+                    self._state.stop(jump.origin, "Run with no arguments, it fails here. Give it defaults.")
+                raise
 
-    def run(self, origin: str, line: str) -> None:
+        return self._flow.until(("exit", "return", "break", "continue"), body)
+
+    def apart(self, script: str | Call) -> None:
+        """Follows a script in a process of its own, whose variables and folder are then lost."""
+        before = self._state.copy()
+        self.script(script)
+        self._state.take_back(before)
+        self._state.output = ""
+
+    def text(self, text: str) -> Status:
+        origin = self._source.name
         try:
-            commands = list(_commands(line))
-        except ValueError:
-            commands = [line.split()]
-        for words in commands:
-            self._command(origin, [expanded(word, self.variables) for word in words])
-
-    def take_index(self, origin: str, setting: str, value: str) -> bool:
-        """Reads a variable or a setting that tells pip or uv where packages are. Says whether it is one."""
-        found = _INDEX_SETTING.fullmatch(setting)
-        if found:
-            option = "--find-links" if found["links"] else "--extra-index-url"
-            for address in value.split():
-                self._reader.line(origin, f"{option} {address}", Path())
-        return bool(found)
-
-    def _command(self, origin: str, words: list[str]) -> None:
-        text = " ".join(words)
-        if configured := re.search(r"pip[\d.]* config (?:--\w+ )?set (\S+) (.*)", text):
-            self.take_index(origin, configured[1], configured[2])
-        if found := _PIP.match(text) or _APT.match(text) or _CONDA.match(text) or _SYNC.match(text):
-            self.installs += 1
-            arguments = words[found[0].count(" ") + 1 :]
-            for word in words[: found[0].count(" ")]:
-                name, _, value = word.partition("=")
-                self.take_index(origin, name, value)
-            if found.re is _APT:
-                self._apt(origin, arguments)
-            elif found.re is _CONDA:
-                self._conda(origin, arguments)
-            elif found.re is _SYNC:
-                extras = re.findall(r"(?:--extras?|--group|--with|-E)[ =]([\w.-]+)", text)
-                self._reader.line(origin, f"./[{','.join(extras)}]", self._locate("pyproject.toml").parent)
-            elif found[1] == "install":
-                self._pip(origin, arguments)
-            else:
-                self._forget({canonicalize_name(word) for word in arguments}, len(self._declared.lines))
-        elif assigned := re.fullmatch(r"(export )?(\w+)=(.*)", text):
-            self.variables[assigned[2]] = assigned[3]
-            if assigned[1] and not self.take_index(origin, assigned[2], assigned[3]):
-                self._declared.not_carried.append(f"{origin}: the variable {assigned[2]}; [env] can set it")
-        elif not _IDLE.match(text):
-            # Only the program is named, since its arguments may hold a secret.
-            program = next((word for word in words if "=" not in word and word != "sudo"), "env")
-            self._declared.not_carried.append(f"{origin}: the command {public(program)[:40]}")
-
-    def _pip(self, origin: str, arguments: Sequence[str]) -> None:
-        before, words = len(self._declared.lines), iter(arguments)
-        for word in words:
-            option, equals, value = word.partition("=") if word.startswith("--") else (word, "", "")
-            if option in _KEPT_OPTIONS | _IDLE_WITH_VALUE and not equals:
-                value = next(words, "")
-            if option in ("-r", "--requirement", "-c", "--constraint") and "://" not in value:
-                path = self._locate(value)
-                self._reader.line(origin, f"{option} {path.name}", path.parent)
-            elif option in ("-e", "--editable"):
-                self._requirement(origin, value)
-            elif option in _KEPT_OPTIONS or option == "--pre":
-                self._reader.line(origin, f"{option} {value}".strip(), Path())
-            elif option == "--no-deps":
-                self._declared.not_carried.append(f"{origin}: --no-deps; `without` keeps a package out")
-            elif not word.startswith("-") and word not in ("pip", "uv", "poetry"):
-                self._requirement(origin, word)
-        # As for pip, a later command's version takes the place of an earlier one's.
-        added = [line.requirement for line in self._declared.lines[before:]]
-        self._forget(
-            {one.name for one in added if (one.specifier or one.url) and one.name != UNNAMED}, before
-        )
-
-    def _requirement(self, origin: str, text: str) -> None:
-        named, bracket, extras = text.partition("[")
-        if named.startswith((".", "/")):
-            path = self._locate(named)
-            self._reader.line(origin, f"./{path.name}{bracket}{extras}", path.parent)
+            return self._statements(syntax.parse(text).children)
+        except syntax.Unreadable as error:
+            origin = self._source.of(error.node)
+        if programs.AN_INSTALL.search(text):
+            self._state.stop(origin, "This can't be parsed as shell. Correct it, or write it more plainly.")
         else:
-            self._reader.line(origin, text, self._locate("."))
+            self._state.not_carried(origin, "commands that can't be parsed as shell")
+        return Status.LIKELY
 
-    def _forget(self, names: set[str], end: int) -> None:
-        lines = self._declared.lines
-        lines[self._first_line : end] = [
-            x for x in lines[self._first_line : end] if x.requirement.name not in names
-        ]
+    def _words(self, node: Node) -> Words:
+        def output_of(text: str) -> str:
+            before = self._state.copy()
+            self._state.output = ""
+            text = re.sub(r"^\s*<", "cat ", text)
+            inner = Shell(self._flow, Source(self._source.of(node)))
+            self._flow.until(("exit", "return"), partial(inner.text, text))
+            output, self._state.output = self._state.output, before.output
+            self._state.take_back(before)
+            return output.rstrip("\n")
 
-    def _apt(self, origin: str, arguments: Sequence[str]) -> None:
-        for word in arguments:
-            name = word.partition("=")[0]
-            if word.startswith("-") or "::" in word:
-                continue
-            if _NOT_FROM_DEBIAN.fullmatch(name) or not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name):
-                self._declared.not_carried.append(f"{origin}: the system package {public(name)[:60]}")
+        return Words(self._flow, output_of)
+
+    def _fields(self, node: Node, raws: Sequence[str]) -> list[str]:
+        return [field for raw in raws for field in self._words(node).fields(raw)]
+
+    def _test(self, nodes: Sequence[Node]) -> Test:
+        return Test(self._source.of(nodes[0]), " ".join(map(text_of, nodes)))
+
+    def _statements(self, nodes: Sequence[Node]) -> Status:
+        status = Status.OK
+        for node in syntax.statements(nodes):
+            status = self._chain(syntax.chain(node))
+            known = {Status.OK: "0", Status.FAILED: "1"}
+            self._state.variables["?"] = known.get(status, unknown.variable("status"))
+        return status
+
+    def _chain(self, pipelines: Sequence[Pipeline]) -> Status:
+        status = self._pipeline(pipelines[0])
+        deciding = pipelines[0]
+        for pipeline in pipelines[1:]:
+            follow, test = partial(self._pipeline, pipeline), self._test([x.node for x in deciding.commands])
+            self._state.variables["?"] = "1" if pipeline.operator == "||" else "0"
+            if pipeline.operator == "||":
+                status = self._flow.choose(status, test, lambda: Status.OK, follow)
+            elif status is Status.LIKELY:
+                status = {Status.OK: Status.LIKELY}.get(followed := follow(), followed)
             else:
-                self._declared.system_packages[name] = origin
+                deciding = pipeline if status is Status.OK else deciding
+                status = self._flow.choose(status, test, follow, lambda: Status.FAILED)
+        return status
 
-    def _conda(self, origin: str, arguments: Sequence[str]) -> None:
-        words = iter(arguments)
-        for word in words:
-            if word in ("-f", "--file"):
-                try:
-                    conda_environment.read(self._locate(next(words, "")), self._declared)
-                except InputError as error:
-                    self._declared.refuse(origin, "conda " + " ".join(arguments), error.message)
-            elif word in ("-n", "--name", "-c", "--channel", "-p", "--prefix"):
-                next(words, "")
-            elif not word.startswith("-"):
-                conda_environment.add(self._declared, origin, word)
+    def _pipeline(self, pipeline: Pipeline) -> Status:
+        input = self._input
+        for command in pipeline.commands[:-1]:
+            before = self._state.copy()
+            self._state.output = ""
+            self._flow.until(("exit", "return"), partial(self._redirected, command, input))
+            input, self._state.output = self._state.output, before.output
+            self._state.take_back(before)
+        status = self._redirected(pipeline.commands[-1], input)
+        opposite = {Status.OK: Status.FAILED, Status.FAILED: Status.OK}
+        return opposite.get(status, Status.UNKNOWN) if pipeline.is_negated else status
+
+    def _redirected(self, command: Command, input: str) -> Status:
+        self._flow.count()
+        words, origin = self._words(command.node), self._source.of(command.node)
+        outputs = []
+        for redirect in command.redirects:
+            operator, is_document = redirect.operator, redirect.operator == "<<"
+            word = redirect.word if redirect.is_literal else words.text(redirect.word, is_document)
+            if operator in ("<<", "<<<"):
+                input = word if is_document else word + "\n"
+            elif re.fullmatch(r"<=?\d[\w.*]*", operator + word):
+                self._state.stop(origin, f"The shell takes <{word[:40]} for a file. Put the bound in quotes.")
+            elif operator == "<":
+                input = programs.read_file(word, self._state)
+            elif re.fullmatch(r"[1&]?>[>|&]?", operator):
+                outputs.append(("/dev/stderr" if operator.endswith("&") else word, operator.endswith(">>")))
+                if re.match(r"=?\d+\.|=\d", word):
+                    self._state.note(
+                        origin, f"The shell takes >{word[:40]} for a file: a bound needs quotes."
+                    )
+        before, self._state.output = self._state.output, ""
+        status = Shell(self._flow, self._source, input)._command(command)
+        for name, append in outputs:
+            programs.write_file(origin, name, self._state.output, self._state, append)
+        self._state.output = before + ("" if outputs else self._state.output)
+        return status
+
+    def _command(self, command: Command) -> Status:
+        node = command.node
+        match node.type:
+            case "command":
+                return self._simple(command)
+            case "variable_assignment" | "variable_assignments":
+                for one in [node] if node.type == "variable_assignment" else node.named_children:
+                    self._assign(one)
+            case "declaration_command" | "unset_command":
+                self._declare(node)
+            case "test_command":
+                raws, has_patterns = syntax.test_words(node), node.children[0].type == "[["
+                words = (
+                    [self._words(node).text(x) for x in raws] if has_patterns else self._fields(node, raws)
+                )
+                return programs.test(words, has_patterns, self._state)
+            case "if_statement":
+                return self._if(node.children)
+            case "case_statement":
+                value = self._words(node).text(text_of(node.child_by_field_name("value")))
+                return self._case(node, value, [x for x in node.children if x.type == "case_item"])
+            case "for_statement" | "while_statement" | "c_style_for_statement":
+                return self._flow.until(("break",), partial(self._loop, node))
+            case "function_definition":
+                body = Shell(self._flow, self._source)._statements
+                name = text_of(node.child_by_field_name("name"))
+                self._state.functions[name] = partial(body, node.children_by_field_name("body"))
+            case "subshell":
+                before = self._state.copy()
+                status = self._flow.until(("exit",), partial(self._statements, node.children))
+                self._state.take_back(before)
+                return status
+            case "compound_statement" | "do_group" if node.children[0].type != "((":
+                return self._statements(node.children)
+            case "compound_statement":
+                for name in re.findall(r"[A-Za-z_]\w*", text_of(node)):
+                    self._state.variables[name] = unknown.variable(name)
+                return Status.UNKNOWN
+        return Status.OK
+
+    def _assign(self, node: Node) -> str:
+        name, _, raw = text_of(node).partition("=")
+        is_added, name = name.endswith("+"), name.removesuffix("+")
+        value = node.child_by_field_name("value")
+        if "[" in name:
+            name = name.partition("[")[0]
+            self._state.variables[name] = unknown.variable(name)
+        elif value and value.type == "array":
+            fields = self._fields(node, syntax.words(syntax.statements(value.children)))
+            kept = self._state.variables.get(name) if is_added else None
+            self._state.assign(name, (*([kept] if isinstance(kept, str) else kept or ()), *fields))
+        else:
+            kept = self._state.variables.get(name) if is_added else None
+            self._state.assign(name, f"{kept or ''}{self._words(node).text(raw)}")
+        return name
+
+    def _declare(self, node: Node) -> None:
+        keyword, *rest = node.children
+        is_exported = keyword.type == "export" or "-x" in map(text_of, rest)
+        assignments = [x for x in rest if x.type == "variable_assignment"]
+        # `export "$KEY"="$VALUE"` is an assignment only once its variables are put in.
+        words = self._fields(node, syntax.words([x for x in rest if x not in assignments]))
+        names = [text_of(x.child_by_field_name("name")) for x in assignments]
+        names += [word.partition("=")[0] for word in words if not word.startswith("-")]
+        if keyword.type == "local":
+            self._state.make_local(names)
+        for one in assignments:
+            self._assign(one)
+        for name, equals, value in (word.partition("=") for word in words if not word.startswith("-")):
+            if unknown.is_in(name):
+                self._state.forget_variables()
+            elif equals or keyword.type in ("unset", "local"):
+                self._state.assign(name, value if equals else None)
+        for name in names if is_exported else ():
+            programs.export(self._source.of(node), unknown.shown(name), self._state)
+
+    def _if(self, parts: Sequence[Node]) -> Status:
+        """`parts` start at `if` or `elif`."""
+        types = [part.type for part in parts]
+        then = types.index("then")
+        end = next((i for i, x in enumerate(types) if x in ("elif_clause", "else_clause")), len(parts))
+        condition, body, rest = parts[1:then], parts[then:end], syntax.statements(parts[end:])
+
+        def otherwise() -> Status:
+            if rest and rest[0].type == "elif_clause":
+                return self._if([*rest[0].children, *rest[1:]])
+            return self._statements(rest[0].children if rest else ())
+
+        status, test = self._statements(condition), self._test(syntax.statements(condition))
+        self._mention(status, test, body, rest)
+        return self._flow.choose(status, test, partial(self._statements, body), otherwise)
+
+    def _case(self, node: Node, value: str, items: Sequence[Node]) -> Status:
+        if not items:
+            return Status.OK
+        end = [child.type for child in items[0].children].index(")")
+        raws = syntax.words([x for x in items[0].children[:end] if x.type not in ("(", "|")])
+        status = Status.of(
+            conditions.any_of([conditions.matches(value, self._words(node).text(x)) for x in raws])
+        )
+        test = Test(self._source.of(node), f"case {text_of(node.child_by_field_name('value'))}")
+        body, rest = items[0].children[end:], partial(self._case, node, value, items[1:])
+        self._mention(status, test, body, items[1:])
+
+        def matched() -> Status:
+            if body[-1].type in (";&", ";;&"):
+                raise syntax.Unreadable(body[-1])
+            return self._statements(body)
+
+        return self._flow.choose(status, test, matched, rest)
+
+    def _mention(self, status: Status, test: Test, then: Sequence[Node], otherwise: Sequence[Node]) -> None:
+        """Tells of a branch that isn't taken, since the user may be in the habit of choosing that one."""
+        left_out = {Status.OK: otherwise, Status.FAILED: then}.get(status, ())
+        if any(programs.AN_INSTALL.search(text_of(node)) for node in left_out):
+            self._state.note(
+                test.origin, f"With the file's own values, `{test.brief}` leaves an install out."
+            )
+
+    def _loop(self, node: Node) -> Status:
+        body = partial(self._flow.until, ("continue",), partial(self._statements, node.children[-1:]))
+        test = Test(self._source.of(node), text_of(node).partition("\n")[0].partition(";")[0])
+        if node.type == "for_statement":
+            name = text_of(node.child_by_field_name("variable"))
+            raws = syntax.words(node.children_by_field_name("value")) or ['"$@"']
+            for value in self._fields(node, raws):
+                self._flow.count()
+                self._state.assign(name, value)
+                body()
+            return Status.OK
+        while True:
+            status = Status.UNKNOWN
+            if node.type == "while_statement":
+                status = self._statements(node.children_by_field_name("condition"))
+            if status not in (Status.OK, Status.FAILED):
+                return self._flow.choose(status, test, body, lambda: Status.OK)
+            if (status is Status.OK) == (node.children[0].type == "until"):
+                return Status.OK
+            before = self._state.variables.copy()
+            body()
+            # Another round with the same variables would do nothing new.
+            if self._state.variables == before:
+                return Status.OK
+
+    def _simple(self, command: Command) -> Status:
+        node = command.node
+        parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        words = self._fields(node, [*syntax.words(parts), *command.later_words])
+        assigned = [text_of(x).partition("=") for x in node.children if x.type == "variable_assignment"]
+        variables = {name: self._words(node).text(raw) for name, _, raw in assigned}
+        if not words:
+            return Status.OK
+        return self._call(Call(self._source.of(node), tuple(words), variables, self._input))
+
+    def _call(self, call: Call) -> Status:
+        if function := self._state.functions.get(call.words[0]):
+            outer = self._state.enter_function(call.arguments)
+            status = self._flow.until(("return",), function)
+            self._state.leave_function(outer)
+            return status
+        call = calls.unwrapped(call)
+        match call.program, *call.arguments:
+            case ["exit" | "return" | "break" | "continue" as kind, *code]:
+                word = [*code, self._state.variables.get("?", "0")][0]
+                is_failure = None if unknown.is_in(str(word)) else word != "0"
+                raise Jump(kind, Status.of(conditions.negated(is_failure)), call.origin)
+            case ["eval", *words] if not unknown.starts("".join(words)):
+                return Shell(self._flow, Source(call.origin)).text(" ".join(words))
+            case ["source" | ".", path, *_] if path.endswith("/bin/activate"):
+                self._state.variables["VIRTUAL_ENV"] = self._state.path(path.removesuffix("/bin/activate"))
+                self._state.exported.add("VIRTUAL_ENV")
+                return Status.OK
+            case ["source" | ".", path, *_] if script := self._script_at(path, call):
+                self._state.variables["BASH_SOURCE"] = self._state.path(path)
+                return self._flow.until(("return",), partial(Shell(self._flow, script[0]).text, script[1]))
+        return self._child(call) or programs.run(call, self._state)
+
+    def _script_at(self, named: str, call: Call) -> tuple[Source, str] | None:
+        found, text = self._state.disk.find(self._state.path(named)), programs.read_file(named, self._state)
+        if isinstance(found, Changed) and found.is_folder and named.endswith(".sh"):
+            reason = f"The script may install packages, and is known only once {found.origin} has run."
+            self._state.steps.append(Refusal(call.origin, unknown.shown(named.rpartition("/")[2]), reason))
+        # `.env` is for one machine, and often holds its secrets.
+        if unknown.starts(text) or named.endswith(".env"):
+            return None
+        return Source(unknown.shown(named) if isinstance(found, str) else str(found), 1), text
+
+    def _child(self, call: Call) -> Status | None:
+        """Follows a call of another script, or of a shell. Gives None for any other call."""
+        words = list(call.words)
+        if call.program in _SHELLS:
+            options = re.match(r"( (?:[-+]\w*o \w+|-\S*))*", " " + " ".join(words[1:]))
+            skipped = options[0].split() if options else []
+            words = words[1 + len(skipped) :]
+            if any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in skipped) and words:
+                script: tuple[Source, str] | None = (Source(call.origin), words.pop(0))
+            elif words and "-s" not in skipped:
+                script = self._script_at(words[0], call)
+            else:
+                script = None if unknown.starts(call.input) else (Source(call.origin), call.input)
+        else:
+            script = self._script_at(words[0], call) if "/" in words[0] else None
+            if script and not (words[0].endswith(".sh") or re.match(r"#!.*\b(ba|da|z)?sh\b", script[1])):
+                return None
+        if not (script and _MAY_MATTER.search(script[1])):
+            return None
+        before, name = self._state.copy(), self._state.path([*words, "sh"][0])
+        self._state.variables = {**before.environment(), **call.variables, "@": tuple(words[1:])}
+        self._state.variables |= {"0": name, "BASH_SOURCE": name, "PWD": before.folder}
+        self._state.exported |= set(call.variables)
+        self._state.functions = {}
+        status = Shell(self._flow, script[0]).script(script[1])
+        self._state.take_back(before)
+        return status
