@@ -274,6 +274,7 @@ def test_only_the_last_stage_gives_the_python_and_the_system_packages():
     assert found.notes == ["Dockerfile:5: The last stage lacks what the stage docs installs."]
     with pytest.raises(InputError, match=r"Dockerfile:6: \$\{BASE\} may name any stage"):
         read(STAGES.replace("BASE=run", "BASE"), "Dockerfile")
+    assert "handed to `PIP`" in read("FROM a\npip install six", "Dockerfile").refusals[0].reason
     with pytest.raises(InputError, match="never ends"):
         read("FROM a\nRUN <<EOF\npip install six", "Dockerfile")
 

@@ -17,9 +17,11 @@ from tpuenv._internal.requirements.commands.state import State, Value
 from tpuenv._internal.requirements.commands.steps import Change, Remark, Step
 from tpuenv._internal.requirements.commands.words import Words
 from tpuenv._internal.requirements.declared import Dependencies, public
+from tpuenv._internal.utils import ui
 
 _PYTHON_IMAGE = re.compile(r"(?:^|/)python:(3\.\d+)|[:-]python(3\.\d+)")
 _CHANGE_NOTHING = ("LABEL", "MAINTAINER", "SHELL", "EXPOSE")
+_FOR_THE_CONTAINER = ("CMD", "ENTRYPOINT", "HEALTHCHECK", "ONBUILD")
 _PLATFORM = {"TARGETPLATFORM": "linux/amd64", "TARGETOS": "linux", "TARGETARCH": "amd64"}
 _SYSTEMS_PACKAGES = re.compile(r"/(usr(/local)?(/lib(/python[\d.]*)?)?|opt/conda.*)?|.*/(site|dist)-packages")
 
@@ -76,7 +78,9 @@ class _Build:
             case "RUN":
                 self._run(origin, instruction)
             case keyword if keyword not in _CHANGE_NOTHING:
-                self._state.not_carried(origin, keyword[:20])
+                self._state.not_carried(origin, ui.plain(keyword[:20]))
+                if keyword not in _FOR_THE_CONTAINER:
+                    programs.refuse_install(origin, f"{keyword} {instruction.text}", keyword, self._state)
                 if keyword == "USER":
                     user = self._expanded(instruction.text).partition(":")[0]
                     self._state.variables["HOME"] = "/root" if user in ("root", "0") else f"/home/{user}"
