@@ -131,7 +131,7 @@ def _left_alone(good: dict[str, str], broken: dict[str, str], fixed: dict[str, s
 
 def _outcome(env: Environment, project: Project, good: str, fix: str) -> str:
     broken = env.freeze()
-    commands = [shlex.split(command) for command in fix.split(" && ")]
+    commands = [shlex.split(command, comments=True) for command in fix.split(" && ")]
     uses_uv = all(arguments[:2] == ["uv", "pip"] for arguments in commands) and "uv pip install" in fix
     if not uses_uv or any(part in fix for part in ("libtpu", "[tpu]", "://")):
         return "no fix to try"

@@ -34,11 +34,11 @@ def inside(package):
         (["torch_xla==2.8.0", "libtpu==0.0.40"], "version-skew", "torch_xla[tpu]==2.8.0"),
         (["jax==0.4.20", "scipy==1.14.0"], "api-mismatch", "pip install 'scipy<1.13'"),
         (["jaxlib==0.4.20", "numpy==2.0.1"], "numpy-abi", "pip install 'numpy<2'"),
-        (["Python 3.13.1", "pip install torch_xla==2.5.1"], "unsupported-python", "torch_xla[tpu]==2.8.0"),
+        (["Python 3.13.1", "pip install torch_xla==2.5.1"], "unsupported-python", "--python 3.11"),
         (
             ["Python 3.12.3", "ERROR: No matching distribution found for torch_xla==2.4.0"],
             "unsupported-python",
-            "==2.8.0",
+            "uv pip install torch==2.4.1 'torch_xla[tpu]==2.4.0'",
         ),
         (
             ["jax 0.4.28", "ERROR: No matching distribution found for libtpu-nightly==0.1.dev20240508"],
@@ -55,7 +55,6 @@ def inside(package):
             "missing-system-library",
             "install -y libgl1",
         ),
-        (["(EngineCore pid=8) Total hbm usage >= 101.25G:"], "out-of-memory", "--smallest"),
         (["Check failed: This machine does not have an IPv6 loopback"], "runtime-config", "--network=host"),
         (["ABORTED: The TPU is already in use by process with pid 77."], "tpu-in-use", "ps -fp 77"),
         (
@@ -67,7 +66,7 @@ def inside(package):
             "lsof",
         ),
         (
-            ["and libtpu>=0.0.17 has no wheels with a matching platform tag"],
+            ["jax==0.6.2", "and libtpu>=0.0.17 has no wheels with a matching platform tag"],
             "unavailable-package",
             "tpuenv run",
         ),
@@ -156,7 +155,7 @@ def test_a_frightening_line_is_harmless_until_something_fails():
 
 
 def test_what_a_program_only_warned_of_is_an_error_only_if_it_then_failed():
-    line = "WARNING:root:Unsupported nprocs (4), ignoring..."
+    line = "WARNING:root:PJRT_DEVICE is not set, ignoring..."
     assert [findings(line, *more)[0].severity for more in ([], ["Aborted"])] == ["warning", "error"]
 
 
@@ -184,13 +183,22 @@ def test_each_cause_is_well_formed_and_its_command_parses(name):
         "new-chip",
         "right-runtime",
         "out-of-place",
+        "right-libtpu",
+        "older-than-chip",
+        "no-vm-runtime",
+        "recent-torch-xla",
+        "shows:torch-xla",
     }
     for cause in symptoms()[name].causes:
         assert {fact for fact in cause.given if not fact.startswith("has:")} <= {*symptoms(), *derived}
+        assert all(
+            fix.when in ("", *symptoms(), *derived) or fix.when.startswith("has:") for fix in cause.fixes
+        )
     groups = {group: "x'; y" for pattern in patterns(name) for group in pattern.groupindex if group != "pid"}
     report = Report(hits={name: Hit("line", groups, ("flax",))}, machine={"accelerator": "v6e-8"})
     if name == "wrong-runtime":
         report.machine["runtime"] = "x"
+    report.mentioned = {"torch-xla"} if name == "launch-barrier" else set()
     found = diagnose(report)
     assert {cause.kind for cause in symptoms()[name].causes} & {one.kind for one in found}
     for one in found:

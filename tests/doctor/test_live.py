@@ -198,3 +198,20 @@ def test_a_fix_that_moves_libtpu_is_tried_where_the_index_refuses_it(vm, mirror,
 def test_a_log_alone_has_nowhere_to_try_a_fix(folder):
     (folder / "log").write_text("jax==0.4.23")
     assert "--python" in tpuenv("doctor", "log", "--try", status=2).err
+
+
+def test_nnx_is_imported_too(vm):
+    vm.install("flax", "0.10.7")
+    (vm.site / "flax/nnx").mkdir()
+    (vm.site / "flax/nnx/__init__.py").write_text("from jax import _private")
+    assert "jax._private" in vm.findings()[0].cause
+
+
+def test_a_launch_barrier_that_jax_left_in_the_environment(vm):
+    def fixes(*values):
+        flags = " ".join(f"--xla_tpu_use_enhanced_launch_barrier={value}" for value in values)
+        return " ".join(found.fix for found in vm.findings(LIBTPU_INIT_ARGS=flags))
+
+    assert fixes("true") == ""
+    vm.install("torch_xla", "2.8.1")
+    assert "barrier=false" in fixes("true") and "barrier" not in fixes("true", "false")

@@ -84,13 +84,13 @@ def test_a_library_of_jaxs_own_time_isnt_blamed_for_an_unknown_error():
     ("module", "fix"),
     [
         ("myproj", "pip freeze"),
-        ("imp", "uv venv --python 3.11"),
+        ("imp", "uv venv --python 3.11 venv-3.11 && . venv-3.11/bin/activate"),
         ("vllm", "pip install vllm-tpu"),
         ("yaml", "pip install pyyaml jax==0.4.30 jaxlib==0.4.30"),
     ],
 )
 def test_no_package_is_guessed_from_a_modules_name(module, fix):
-    assert first(*JAX, f"ModuleNotFoundError: No module named '{module}'").fix == fix
+    assert first(*JAX, f"ModuleNotFoundError: No module named '{module}'").fix.partition("  # ")[0] == fix
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,7 @@ def test_no_package_is_guessed_from_a_modules_name(module, fix):
     [
         ("RESOURCE_EXHAUSTED: Ran out of memory in memory space vmem", "vmem_limit_bytes"),
         ("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm", "smaller batch"),
+        ("(EngineCore pid=8) Total hbm usage >= 101.25G:", "--gpu-memory-utilization"),
         (
             "Error: Allocation (size=9) would exceed memory (size=8) [shape = 'u8[9]', space=vmem]",
             "vmem_limit",
@@ -109,7 +110,8 @@ def test_no_package_is_guessed_from_a_modules_name(module, fix):
 )
 def test_a_fault_of_the_program_gets_its_setting_and_no_package(error, setting):
     found = first(*JAX, error)
-    assert setting in found.cause and found.fix.startswith("tpuenv rehearse")
+    assert found.severity == "warning" and found.fix.startswith("# ") and setting in found.fix
+    assert "tpuenv rehearse" in found.check
 
 
 def test_tensorflow_is_the_one_that_suits_the_tpu():
@@ -120,7 +122,7 @@ def test_tensorflow_is_the_one_that_suits_the_tpu():
 
 
 def test_with_no_versions_it_says_what_to_collect():
-    assert first("tcmalloc: large alloc 123456789012345678 bytes == (nil)").fix.startswith("(pip freeze")
+    assert first("Segmentation fault").fix.startswith("(pip freeze")
 
 
 def test_the_command_is_for_the_users_installer():
@@ -253,13 +255,13 @@ def test_a_machine_that_has_no_libtpu_is_given_none():
     ],
 )
 def test_a_stack_that_chooses_its_runtime_is_fixed_by_its_own_install(lines, fix):
-    assert first(*lines).fix == fix
+    assert first(*lines).fix.partition("  # ")[0] == fix
 
 
 def test_the_other_way_to_fix_it_also_suits_uv():
     error = "ImportError: cannot import name 'linear_util' from 'jax' (x.py)"
     found = first("$ uv pip freeze", *JAX, "flax==0.6.0", inside("flax"), error)
-    assert found.fix.startswith("uv pip install flax") and "instead: uv pip install" in found.check
+    assert found.fix.startswith("uv pip install flax") and "instead: `uv pip install" in found.check
 
 
 def test_a_project_with_a_lock_is_told_to_keep_the_pins():

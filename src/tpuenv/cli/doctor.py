@@ -25,7 +25,7 @@ def as_text(findings: "Sequence[api.Finding]") -> str:
         lines = [f"{number}. {found.severity} ({found.kind}): {found.cause}"]
         lines += [f"   seen:   {line}" for line in found.evidence]
         if found.fix:
-            lines.append(f"   fix:    {found.fix}")
+            lines.append(f"   fix:    {found.fix.removeprefix('# ')}")
         if found.check:
             lines.append(f"   check:  {found.check}")
         if found.target:

@@ -11,7 +11,14 @@ from tpuenv._internal.compat import releases, rules
 from tpuenv._internal.compat.releases import Release
 
 _JAX_PAGES = "https://storage.googleapis.com/jax-releases"
-_XLA_PAGE = "https://storage.googleapis.com/libtpu-releases/index.html"
+JAXLIB_PAGE = f"{_JAX_PAGES}/jax_releases.html"
+
+
+def libtpu_page(framework: str) -> str:
+    """Gives the page that has a framework's builds of libtpu from before PyPI had any."""
+    if framework == "jax":
+        return f"{_JAX_PAGES}/libtpu_releases.html"
+    return "https://storage.googleapis.com/libtpu-releases/index.html"
 
 
 def runs_on(release: Release, python: Version | None) -> bool:
@@ -65,9 +72,9 @@ def jax_arguments(version: Version, with_runtime: bool = True) -> list[str]:
     arguments = [f"jax[tpu]=={version}"] if runtime else [f"jax=={version}", f"jaxlib=={jaxlib}"]
     arguments += [*_limits("jax", version), *_limits("jaxlib", jaxlib)]
     if _is_off_the_index(runtime):
-        arguments += ["-f", f"{_JAX_PAGES}/libtpu_releases.html"]
+        arguments += ["-f", libtpu_page("jax")]
     if not releases.find("jaxlib", jaxlib):
-        arguments += ["-f", f"{_JAX_PAGES}/jax_releases.html"]
+        arguments += ["-f", JAXLIB_PAGE]
     return arguments
 
 
@@ -92,7 +99,7 @@ def torch_arguments(
         if partners := built_with(name, torch):
             arguments.append(f"{name}=={partners[-1]}")
     if with_runtime and _is_off_the_index(rules.runtime("torch-xla", version)):
-        arguments += ["-f", _XLA_PAGE]
+        arguments += ["-f", libtpu_page("torch-xla")]
     return arguments
 
 

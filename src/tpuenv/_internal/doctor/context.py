@@ -1,31 +1,31 @@
-"""What follows from a report as a whole: the machine, the framework, and commands that fit them."""
+"""What follows from a report as a whole: its machine, its framework, and the facts that hold for it."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuenv._internal.compat import matched, rules
-from tpuenv._internal.compat.releases import LIBTPUS, STACK
-from tpuenv._internal.doctor import projects, stacks
-from tpuenv._internal.doctor.report import Report
+from tpuenv._internal.compat import chips, rules
+from tpuenv._internal.compat.releases import LIBTPUS
+from tpuenv._internal.doctor import projects
+from tpuenv._internal.doctor.report import Report, symptoms
 from tpuenv._internal.doctor.solving import Solver
+from tpuenv._internal.logs.demands import requirement
 from tpuenv._internal.logs.versions import Certainty
 from tpuenv._internal.model import accelerators
 from tpuenv._internal.model.accelerators import Accelerator
 from tpuenv._internal.model.project import best_lock, shipped_locks
 
-NEWEST = Version("999")
-"""The nearest release to this one is always the newest."""
-
-_CHIPS = {"v5e": "v5litepod", "v5 lite": "v5litepod", "v6 lite": "v6e"}
-CPU_TORCH = "https://download.pytorch.org/whl/cpu"
+_CHIPS = {"v5e": "v5litepod", "v5 lite": "v5litepod", "v6 lite": "v6e", "7x": "tpu7x"}
+_GLIBCS = {"16.04": "2.23", "18.04": "2.27", "7": "2.17"}
+"""The C library of each old Ubuntu and CentOS."""
 _NEW_CHIPS = ("v5litepod", "v5p", "v6e", "tpu7x")
 _COMPLETE_LIST = 25
 _ONLY_IN_A_COMPLETE_LIST = {"opt-einsum", "mpmath"}
 """jax and torch need these, and only a complete list has them: nobody names them by hand."""
-COLLECT = "(pip freeze; TPU_STDERR_LOG_LEVEL=0 python train.py) 2>&1 | tee report.txt | tpuenv doctor"
 
 
 @dataclass
@@ -34,6 +34,38 @@ class Context:
 
     def has(self, package: str) -> bool:
         return package in self.report.versions.seen or package in self.report.versions.named
+
+    @cached_property
+    def shown(self) -> set[str]:
+        """Names the packages that the report shows in any way: listed, named, or by a message of theirs."""
+        report = self.report
+        found = {*report.versions.seen, *report.versions.inexact, *report.mentioned, *report.requests}
+        found |= {projects.distribution(module) for module, _ in report.missing}
+        found |= {"jax", "torch-xla", "torch-tpu"} & report.hits.keys()
+        for name, hit in report.hits.items():
+            found.update(map(projects.distribution, hit.frames))
+            found.update(symptoms()[name].shows if name in symptoms() else ())
+        found |= {*self.involved, *report.versions.named, "pip"}
+        return found | ({"jax", "torch"} & projects.with_implied(found))
+
+    @cached_property
+    def requested(self) -> dict[str, SpecifierSet]:
+        """Gives the bounds of what an installer couldn't find."""
+        found = {
+            name: requirement(f"x{hit.groups.get('bounds', '')}")
+            for name, hit in self.report.requests.items()
+        }
+        return {
+            name: x.specifier if x and "===" not in str(x) else SpecifierSet() for name, x in found.items()
+        }
+
+    @cached_property
+    def lacking(self) -> set[str]:
+        """Names the packages that failed to load a whole module or library of another's."""
+        hits = [hit for (_, name), hit in self.report.missing.items() if not name]
+        hits += [hit for hit in self.report.hits.values() if "library" in hit.groups]
+        found = {projects.distribution(frame) for hit in hits for frame in hit.frames[-1:]}
+        return found | ({"torch"} if "no-library" in self.report.hits else set())
 
     @cached_property
     def python(self) -> Version | None:
@@ -61,13 +93,12 @@ class Context:
         return Solver({**self.installed, **(pins or {})}, self.python, self.is_complete)
 
     @cached_property
-    def holding(self) -> list[str]:
+    def holding(self) -> tuple[str, ...]:
         """Gives the arguments that keep an installer from moving a framework along with another package."""
         known = self.report.versions.at_least(Certainty.ASKED)
         held = ((name, known.get(name)) for name in ("jax", "jaxlib", "torch"))
-        return [
-            f"{name}=={version.public}" for name, version in held if version and not version.is_devrelease
-        ]
+        # A build from a checkout is on no index, so a pin of it would stop the installer.
+        return tuple(f"{name}=={x.public}" for name, x in held if x and not x.is_prerelease)
 
     @cached_property
     def framework(self) -> str:
@@ -80,7 +111,9 @@ class Context:
         own = jax and rules.runtime("jax", jax)
         # Where jax has its own libtpu, torch is the likelier of the two to be at fault.
         jax_is_cleared = not self.has("jax") or (own and libtpu and libtpu in own.specifier)
-        if "torch-xla" in self.report.hits or (self.has("torch") and jax_is_cleared):
+        if "torch-xla" in self.shown and (jax_is_cleared or "torch-xla" in self.report.hits):
+            return "torch-xla"
+        if "torch" in self.shown and "jax" not in self.shown:
             return "torch-xla"
         return "jax"
 
@@ -92,12 +125,28 @@ class Context:
 
     @cached_property
     def accelerator(self) -> Accelerator | None:
-        """Gives the accelerator that the report names, or else a single host with its chip."""
-        table, size = accelerators.table(), self.report.machine.get("accelerator", "").partition("-")[2]
-        alike = [
-            row for name, row in table.items() if name.startswith(f"{self.generation}-") and row.hosts == 1
-        ]
-        return table.get(f"{self.generation}-{size}") or (alike[-1] if alike else None)
+        """Gives the accelerator that the report names, with its size."""
+        size = self.report.machine.get("accelerator", "").partition("-")[2]
+        return accelerators.table().get(f"{self.generation}-{size}")
+
+    @cached_property
+    def runtime_version(self) -> str:
+        """Gives the runtime version that Google lists for a VM with this chip, if there is one."""
+        rows = (row for name, row in accelerators.table().items() if name.startswith(f"{self.generation}-"))
+        return next((row.runtime_version for row in rows), "")
+
+    @cached_property
+    def glibc(self) -> Version | None:
+        number = re.search(r"[\d.]+$", self.report.machine.get("glibc", ""))
+        return Version(_GLIBCS.get(number[0], number[0])) if number else None
+
+    @cached_property
+    def older_than_chip(self) -> list[str]:
+        """Names the failing framework, or its libtpu, if it came out before the chip."""
+        present = [name for name in (self.framework, *LIBTPUS) if name in self.installed]
+        if "libtpu" in present and "libtpu-nightly" in present:
+            present.remove("libtpu-nightly")
+        return [name for name in present if chips.is_too_old(name, self.installed[name], self.generation)]
 
     @cached_property
     def facts(self) -> set[str]:
@@ -106,7 +155,12 @@ class Context:
         found = {*report.hits, *(f"has:{name}" for name in (*report.versions.seen, *report.versions.named))}
         size, runtime = report.machine.get("accelerator", "").partition("-")[2], report.machine.get("runtime")
         is_old_python = self.python is not None and self.python < Version("3.11")
+        torch_xla = self.installed.get("torch-xla")
         derived = {
+            "older-than-chip": bool(self.older_than_chip),
+            "no-vm-runtime": bool(self.generation) and not self.runtime_version,
+            "shows:torch-xla": "torch-xla" in self.shown,
+            "recent-torch-xla": torch_xla.release >= (2, 8) if torch_xla else "torch-xla" in self.shown,
             "has:libtpu": any(map(self.has, LIBTPUS)),
             "has:tensorflow": "tensorflow" in found,
             "notebook": bool({"kaggle", "colab"} & found),
@@ -116,10 +170,10 @@ class Context:
             "missing-name": bool(report.missing),
             "out-of-place": bool(self.solver().misfits(self.involved)),
         }
-        if runtime and self.accelerator and self.accelerator.runtime_version:
+        if runtime and self.runtime_version:
             # v2 and v3 work with every old runtime version, and v4 also has versions named for it.
             old = self.generation in ("v2", "v3") or (self.generation == "v4" and "-v4-" in runtime)
-            right = old or runtime == self.accelerator.runtime_version
+            right = old or runtime == self.runtime_version
             derived["right-runtime" if right else "wrong-runtime"] = True
         return found | {name for name, holds in derived.items() if holds}
 
@@ -131,73 +185,3 @@ class Context:
         if not (platform or self.generation):
             found = [lock for lock in found if lock.versions[self.framework] == own] or found
         return best_lock(found, platform, self.generation).target if found else None
-
-    def switch(self) -> str:
-        """Gives the command that runs the program in a shipped target."""
-        name = self.target()
-        if "notebook" in self.facts:
-            return f"tpuenv install {name} --prefix ~/tpuenv"
-        return f"tpuenv run {name} -- python train.py"
-
-    def _torch_xla(self) -> Version | None:
-        """Chooses a torch_xla: the installed one, unless libtpu or the packages' dates match torch's."""
-        torch, own, libtpu = map(self.installed.get, ("torch", "torch-xla", "libtpu"))
-        if torch is None or (own and own.release[:2] == torch.release[:2]):
-            return own
-        partner = matched.nearest("torch-xla", Version(f"{torch.major}.{torch.minor}"), self.python)
-        if own is None:
-            return partner
-        if libtpu:
-            runtime = rules.runtime("torch-xla", partner)
-            sides_with_torch = runtime is not None and libtpu in runtime.specifier
-        else:
-            days_off = self.solver().days_off
-            sides_with_torch = self.is_complete and abs(days_off("torch")) < abs(days_off("torch-xla"))
-        return partner if sides_with_torch and partner.release[:2] == torch.release[:2] else own
-
-    def set_arguments(self, package: str, version: Version | None = None, runtime: bool = False) -> list[str]:
-        """Gives the arguments that install a framework's matched set; by default, of the reported release.
-
-        A machine that shows neither a libtpu nor a TPU gets no libtpu, unless `runtime` asks for it.
-        """
-        shows_tpu = self.generation or {"has:libtpu", "chips", "notebook", "no-libtpu"} & self.facts
-        runtime = runtime or bool(shows_tpu) or not self.is_complete
-        if package == "jax":
-            version = version or self.installed.get("jax") or self.installed.get("jaxlib")
-            return matched.jax_arguments(matched.nearest("jax", version, self.python), runtime)
-        version, torch = version or self._torch_xla(), self.report.versions.get("torch")
-        is_installed = self.installed.get("torch-xla") == version
-        if version and is_installed and version < matched.available("torch-xla")[0]:
-            # A torch_xla this old came from a bucket and not from the index, so it stays and torch moves.
-            return [f"torch=={version.major}.{version.minor}.*", *filter(self.has, ["torchvision"])]
-        also = filter(self.has, ("torchvision", "torchaudio"))
-        version = matched.nearest("torch-xla", version, self.python)
-        arguments = matched.torch_arguments(version, also, runtime, torch)
-        # The index's own torch would bring gigabytes of CUDA to a machine that has done without.
-        return [*arguments, f"--extra-index-url={CPU_TORCH}"] if torch and torch.local == "cpu" else arguments
-
-    def install(self, package: str, version: Version | None = None, runtime: bool = False) -> str:
-        return matched.pip_install(self.set_arguments(package, version, runtime))
-
-    def matched_set(self, package: str) -> str:
-        """Gives the command that installs a matched set or, with no version known, collects a report."""
-        if whole := stacks.install(self.installed):
-            return whole
-        if "torch-tpu" in self.facts and not self.has("torch-xla"):
-            return COLLECT
-        family = ("jax", "jaxlib") if package == "jax" else ("torch", "torch-xla")
-        return self.install(package) if any(map(self.report.versions.get, family)) else COLLECT
-
-    def install_beside(self, *wanted: str) -> str:
-        """Gives the command that installs these, and leaves the frameworks where they are."""
-        return matched.pip_install(dict.fromkeys([*wanted, *self.holding]))
-
-    def upgrade(self, packages: Sequence[str]) -> str:
-        """Gives the command for packages that don't go together, of which the first is likeliest at fault."""
-        if set(packages[:2]) & set(stacks.VLLM):
-            return stacks.vllm(self.installed)
-        sure = [name for name in packages[:2] if projects.is_known(name) or name in self.installed]
-        movable = [name for name in sure if name not in STACK]
-        if movable:
-            return self.install_beside("--upgrade", *movable)
-        return self.matched_set(self.framework) if sure else COLLECT

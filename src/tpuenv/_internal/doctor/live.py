@@ -5,6 +5,7 @@ That Python is examined from outside. It may be of any age, and nothing is writt
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -119,6 +120,9 @@ def examine(
 ) -> Report:
     report, installed = Report(), python.distributions()
     modules = [[module] for name, module in _MODULES.items() if name in installed]
+    # `import flax` leaves out NNX, which uses jax's private names and so breaks first.
+    if any(python.files("flax/nnx/__init__.py")):
+        modules.append(["flax.nnx"])
     if "torch-xla" in installed and any(python.files("tensorflow")):
         modules.append(["tensorflow", "torch_xla"])
     ui.say(f"Examining {python.path} (Python {python.version}), with {ui.count(len(modules), 'import')}")
@@ -199,6 +203,8 @@ def _of_variables(
         yield "library-path" if os.path.exists(path) else "lost-library-path", said("TPU_LIBRARY_PATH")
     if environ.get("TPU_PROCESS_ADDRESSES") == "local" and "torch-xla" in installed:
         yield "kaggle-addresses", said("TPU_PROCESS_ADDRESSES")
+    if re.search(r"enhanced_launch_barrier=true(?!.*enhanced_launch)", environ.get("LIBTPU_INIT_ARGS", "")):
+        yield "launch-barrier", said("LIBTPU_INIT_ARGS")
     for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "PJRT_DEVICE"):
         if environ.get(name) and "tpu" not in environ[name].lower():
             yield "other-platform", said(name)

@@ -9,18 +9,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuenv._internal.compat import companions, matched, releases, rules
+from tpuenv._internal.compat import chips, companions, matched, releases, rules
 from tpuenv._internal.compat.families import framework_of
 from tpuenv._internal.compat.releases import FRAMEWORKS, LIBTPUS
 from tpuenv._internal.compat.rules import Rule
-from tpuenv._internal.doctor import stacks
+from tpuenv._internal.doctor import installs, known, recipes, stacks, unavailable
 from tpuenv._internal.doctor.context import Context
+from tpuenv._internal.doctor.fix import CPU_TORCH, Draft, Fix
 from tpuenv._internal.logs.versions import Certainty
-from tpuenv._internal.model.finding import Finding, severity
+from tpuenv._internal.model.finding import severity
 from tpuenv._internal.utils.ui import display
 
 BREAKS, SUSPECT = 46, 25
 """The scores of a mismatch that is known to break, and of one that may work."""
+_EXPLAINS = 91
+"""The score of a mismatch that explains a message in the report better than its usual causes do."""
 _UNSURE = 35
 """The highest score of a finding whose versions were only mentioned in passing."""
 _MAY_WORK = "Some such machines work; suspect it if there is a crash or a hang."
@@ -72,20 +75,20 @@ def _score(rule: Rule, versions: Mapping[str, Version]) -> int:
     return SUSPECT if rule.kind == "numpy-abi" and rule.package == "torch" else BREAKS
 
 
-def _fix(rule: Rule, context: Context) -> str:
+def _fixes(rule: Rule, context: Context) -> Iterator[Fix]:
     if rule.package in companions.WHOLE_STACKS:
-        return stacks.install(context.installed)
-    if rule.allowed is None and rule.other not in LIBTPUS:
-        return f"pip uninstall -y {rule.other}"
-    if rule.package == "torch" and rule.other.startswith("torch"):
+        yield from filter(None, [stacks.install(context.installed)])
+    elif rule.allowed is None and rule.other not in LIBTPUS:
+        yield Fix(removes=(rule.other,))
+    elif rule.package == "torch" and rule.other.startswith("torch"):
         if context.has("torch-xla"):
-            return context.install("torch-xla")
-        partners = matched.built_with(rule.other, rule.version)
-        return matched.pip_install([f"{rule.other}=={partners[-1]}" if partners else rule.wanted])
-    if rule.other in releases.STACK:
-        install = context.install(rule.package, runtime=rule.other in LIBTPUS)
-        return f"pip uninstall -y {rule.other} && {install}" if rule.allowed is None else install
-    return context.install_beside(rule.wanted)
+            yield installs.own_set(context, "torch-xla")
+        yield installs.torch_set(context, Version(rule.version.public))
+    elif rule.other in releases.STACK:
+        fix = installs.own_set(context, rule.package, runtime=rule.other in LIBTPUS)
+        yield installs.with_one_libtpu(fix) if rule.allowed is None else fix
+    else:
+        yield installs.beside(context, rule.wanted)
 
 
 def _is_leftover(rule: Rule, versions: Mapping[str, Version]) -> bool:
@@ -93,7 +96,7 @@ def _is_leftover(rule: Rule, versions: Mapping[str, Version]) -> bool:
     return rule.other == "libtpu-nightly" and "cleanup" in (versions[rule.other].local or "")
 
 
-def broken_rules(context: Context) -> Iterator[Finding]:
+def broken_rules(context: Context) -> Iterator[Draft]:
     seen = context.report.versions.seen
     versions = {name: found.version for name, found in seen.items()}
     # A build like 2.2.0+libtpu has its runtime inside.
@@ -115,14 +118,14 @@ def broken_rules(context: Context) -> Iterator[Finding]:
         reported.add(pair)
         sure = all(seen[name].certainty > Certainty.MENTIONED for name in pair)
         score = min(_score(rule, versions), BREAKS if sure else _UNSURE)
-        yield Finding(
+        yield Draft(
             kind=rule.kind,
             severity=severity(score),
             score=score,
             cause=f"{rule}.",
             evidence=tuple(f"{display(name)} {versions[name]}" for name in pair),
             packages=pair,
-            fix=_fix(rule, context),
+            fixes=tuple(_fixes(rule, context)),
             check="" if score > _UNSURE else _MAY_WORK,
         )
 
@@ -141,22 +144,22 @@ def broken_sets(involved: Sequence[str], context: Context) -> list[str]:
     return [name for name in FRAMEWORKS if name in used & broken and name in versions]
 
 
-def misfits(context: Context) -> Iterator[Finding]:
+def misfits(context: Context) -> Iterator[Draft]:
     """Blames a failure on a library in its traceback that breaks a bound, or is far from jax's date."""
     if "failed" in context.facts and (found := context.solver().misfits(context.involved)):
         pair, cause = found[0]
-        yield Finding(
+        yield Draft(
             kind="api-mismatch",
             severity="error",
             score=BREAKS,
             cause=f"{cause}, and the traceback leads to it.",
             evidence=tuple(f"{display(name)} {context.installed[name]}" for name in pair),
             packages=pair,
-            fix=context.upgrade(pair),
+            fixes=tuple(installs.upgrades(context, pair)),
         )
 
 
-def absences(context: Context) -> Iterator[Finding]:
+def absences(context: Context) -> Iterator[Draft]:
     """Finds a libtpu that a complete list lacks, and a release that doesn't exist for this Python."""
     versions = context.report.versions
     listed = versions.at_least(Certainty.LISTED)
@@ -164,29 +167,67 @@ def absences(context: Context) -> Iterator[Finding]:
         if (version := versions.get(name)) is None:
             continue
         said = (f"{display(name)} {version}",)
-        release = releases.find(name, version)
-        if name not in listed and release and not matched.runs_on(release, context.python):
-            cause = f"{said[0]} has no release for Python {context.python}."
-            yield Finding(
+        is_known = version in known.table(name) and name not in (*listed, *context.requested)
+        if is_known and not matched.runs_on(known.table(name)[version], context.python):
+            found = Draft(
                 kind="unsupported-python",
                 severity="error",
                 score=BREAKS,
-                cause=cause,
+                cause="",
                 evidence=said,
                 packages=(name,),
-                fix=context.install(name),
             )
+            yield unavailable.for_other_python(found, context, name, SpecifierSet(f"=={version}"))
         has_runtime = (
             "has:libtpu" in context.facts or version.local or (name != "jax" and context.report.own_runtime)
         )
         if name in listed and context.is_complete and rules.runtime(name, version) and not has_runtime:
             score = BREAKS if "chips" in context.facts else SUSPECT
-            yield Finding(
+            yield Draft(
                 kind="missing-libtpu",
                 severity=severity(score),
                 score=score,
                 evidence=said,
                 packages=("libtpu", name),
                 cause=f"No libtpu is installed, so {display(name)} can't use a TPU.",
-                fix=context.install(name, runtime=True),
+                fixes=(installs.own_set(context, name, runtime=True),),
+            )
+
+
+def older_than_chip(context: Context) -> Iterator[Draft]:
+    for name in context.older_than_chip[:1]:
+        said, first = (
+            f"{display(name)} {context.installed[name]}",
+            chips.first_release(name, context.generation),
+        )
+        score = _EXPLAINS if {"no-device", "not-started", "global-topology"} & context.facts else _UNSURE
+        yield Draft(
+            kind="version-skew",
+            severity=severity(score),
+            score=score,
+            cause=f"{said} is older than the {context.generation} chip, which needs {first} or later.",
+            evidence=(said,),
+            packages=tuple(dict.fromkeys([name, "libtpu"])),
+            fixes=tuple(recipes.for_chip(context, context.framework)),
+        )
+
+
+def cuda_builds(context: Context) -> Iterator[Draft]:
+    """Finds an extension that was built for CUDA, beside the build of its torch that has none."""
+    listed = context.report.versions.at_least(Certainty.LISTED)
+    torch = listed.get("torch")
+    if torch is None or torch.local != "cpu":
+        return
+    for name in ("torchvision", "torchaudio"):
+        own = listed.get(name)
+        if own and own.local != "cpu" and Version(own.public) in matched.built_with(name, torch):
+            score = _EXPLAINS if "torch-symbol" in context.facts else SUSPECT
+            yield Draft(
+                kind="version-skew",
+                severity=severity(score),
+                score=score,
+                cause=f"torch is the build for the CPU, and can't load this {name}, which is for CUDA.",
+                evidence=(f"torch {torch}", f"{name} {own}"),
+                packages=(name, "torch"),
+                fixes=(Fix(installs=(f"{name}=={own.public}+cpu",), options=(CPU_TORCH,)),),
             )

@@ -13,8 +13,12 @@ from typing import IO, cast
 
 import msgspec
 import tomli
+from packaging.utils import canonicalize_name
 
+from tpuenv._internal.doctor import projects
+from tpuenv._internal.doctor.fix import Fix
 from tpuenv._internal.logs import pasted
+from tpuenv._internal.logs.demands import Demands
 from tpuenv._internal.logs.versions import Versions
 from tpuenv._internal.model.certificate import Certificate
 from tpuenv._internal.utils import files, logins, places, ui
@@ -41,34 +45,51 @@ _MISSING = [
 ]
 _REQUESTS = [
     re.compile(
-        rf"{start} `?(?P<name>[\w.-]{{1,80}})(?:\[[\w,]{{0,40}}\])?(?P<bounds>[<>=~!][\w.,<>=~!*+]{{1,80}})?"
+        rf"{start} `?(?P<name>\w[\w.-]{{0,80}})"
+        rf"(?:\[[\w,]{{0,40}}\])?(?P<bounds>[<>=~!][\w.,<>=~!*+]{{1,80}})?"
     )
     for start in ("satisfies the requirement", "No matching distribution found for", "there is no version of")
 ]
 _MACHINE = {
     "accelerator": re.compile(r"[vV](?<![\w.][vV])(?:[2-4]|5e|5p|5litepod|6e)-\d{1,4}\b|tpu7x-\d{1,4}"),
-    "chip": re.compile(r"TPU ?[vV](?:[2-4]|5e|5p|5 lite|6e|6 lite)\b"),
+    "chip": re.compile(
+        r"TPU ?[vV](?:[2-4]|5e|5p|5 lite|6e|6 lite)\b|v(?<![\w.]v)(?:5e|5p|6e)\b|(?:tpu|TPU)7x"
+    ),
+    "glibc": re.compile(r"glibc[ -]?2\.\d\d\b|Ubuntu[ -](?:16|18)\.04|CentOS(?: Linux)?(?: release)? 7"),
     "runtime": re.compile(
         r"tpu-(?:vm-(?:v4-)?(?:base|pt-[\d.]+|tf-[\d.]+)|ubuntu2[02]04-base)|v2-alpha[\w-]{0,20}"
     ),
 }
 
 
+class Template(Fix, frozen=True, kw_only=True):
+    """A fix as the tables have it."""
+
+    use: str = ""
+    """It starts from the fixes of this recipe."""
+    when: str = ""
+    """It counts only where this fact holds."""
+
+
 class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     kind: str
     score: int
     cause: str
-    fix: str
+    fixes: tuple[Template, ...]
     check: str = ""
     packages: tuple[str, ...] = ()
     given: dict[str, int] = msgspec.field(name="if", default_factory=dict)
     last_resort: bool = False
     """It counts only when nothing else explains the failure."""
+    in_program: bool = False
+    """The fault is the program's own and not the environment's, so it is a warning whatever its score."""
 
 
 class Symptom(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     match: tuple[str, ...] = ()
     causes: tuple[Cause, ...] = ()
+    shows: tuple[str, ...] = ()
+    """The packages that the message can only have come from."""
     harmless: str = ""
     vague: bool = False
     """It is tried last, and on error lines alone."""
@@ -137,6 +158,8 @@ class Report:
     """The names that were not found, by module and name. For a missing module the name is empty."""
     requests: dict[str, Hit] = field(default_factory=dict)
     """What an installer couldn't find."""
+    demands: Demands = field(default_factory=Demands)
+    mentioned: set[str] = field(default_factory=set)
     machine: dict[str, str] = field(default_factory=dict)
     own_runtime: bool = False
     """torch_xla is known to have a libtpu in its own folder."""
@@ -160,7 +183,10 @@ class Report:
         lines = list(pasted.new_lines(text, self._shapes))
         self.versions.read_all(lines)
         if lines:
-            text = "\n".join([self._tail, *lines, ""])
+            text = "\n".join([*lines, ""])
+            self.demands.read(text)
+            self.mentioned |= projects.mentioned(text)
+            text = f"{self._tail}\n{text}"
             self._tail = text[-_LOOK_BACK:].partition("\n")[2]
             self._scan(text)
 
@@ -213,8 +239,9 @@ class Report:
                 self.hits[name] = _hit(found)
         self._note_missing(text)
         for found in (found for pattern in _REQUESTS for found in pattern.finditer(text)):
-            if found["name"] not in self.requests and len(self.requests) < MAX_NAMES:
-                self.requests[found["name"]] = _hit(found)
+            name = canonicalize_name(found["name"])
+            if name not in self.requests and len(self.requests) < MAX_NAMES:
+                self.requests[name] = _hit(found)
         for fact in _MACHINE.keys() - self.machine.keys():
             if found := _MACHINE[fact].search(text):
                 self.machine[fact] = found[0]

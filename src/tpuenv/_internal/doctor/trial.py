@@ -36,7 +36,7 @@ def _arguments(fix: str) -> list[str]:
     command = fix.removeprefix("uv ")
     if not command.startswith("pip install ") or "&&" in command:
         return []
-    return shlex.split(command)[2:]
+    return shlex.split(command, comments=True)[2:]
 
 
 def of_first(findings: Sequence[Finding], python: Interpreter, seconds: int, store: Store) -> Trial:

@@ -19,6 +19,8 @@ MAX_DOCUMENT = 128 << 20
 MAX_REPEATS = 32
 """Lines that differ only in their digits are read this many times, unless they give versions."""
 _MAX_SHAPES = 100_000
+_LONG_LINE = 20_000
+_STRETCH = re.compile(r".{1,400}\S{0,200}")
 _NOTEBOOK = re.compile(r'\s*\{\s*"(?:cells|metadata|nbformat\w*)"\s*:')
 _CERTIFICATE = re.compile(r'\s*\{\s*"(?:_type|subject|predicate|predicateType)"\s*:')
 # pip, uv and conda list packages as flat objects. A log's entries have a time or a message too.
@@ -176,13 +178,19 @@ def new_lines(
     if '":' in text:
         # Unpacking a record is slow, so the repeats among them are left out first.
         text = "\n".join(_without_repeats(text, counts, holds_wanted, kind=1))
-    return _without_repeats(_plain(text), counts, is_wanted)
+    lines = _without_repeats(_plain(text), counts, is_wanted)
+    return (_shortened(line, counts, is_wanted) if len(line) > _LONG_LINE else line for line in lines)
+
+
+def _shortened(line: str, counts: dict[int, int], is_wanted: Callable[[str], bool]) -> str:
+    """Leaves out the repeats within one line, as of a training log that has lost its line breaks."""
+    return "".join(_without_repeats("\n".join(_STRETCH.findall(line)), counts, is_wanted, kind=2))
 
 
 def _without_repeats(
     text: str, counts: dict[int, int], is_wanted: Callable[[str], bool], kind: int = 0
 ) -> Iterator[str]:
-    """Drops the lines whose shape has come too often. `kind` keeps the counts of two passes apart."""
+    """Drops the lines whose shape has come too often. `kind` keeps the counts of the passes apart."""
     shapes = (hash(shape) + kind for shape in text.translate(_NO_DIGITS).split("\n"))
     for line, shape in zip(text.split("\n"), shapes, strict=True):
         count = counts.get(shape, 0)

@@ -17,7 +17,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     cause: str
     evidence: tuple[str, ...]
     fix: str
-    """A command to paste."""
+    """A command to paste. What no command can do, such as a change to the program, is a comment."""
     check: str = ""
     """What tells this cause from the others, or what to do if the command doesn't fix it."""
     packages: tuple[str, ...] = ()
