@@ -147,7 +147,7 @@ def _leaves_the_report(report: str, command: str) -> Iterator[str]:
         for one in (one for one in wanted if one.name == _name(name) and allowed):
             is_held = (one.name in frozen and frozen[one.name] in one.specifier) or f"{one}" in report
             is_held = is_held or any(
-                part.version in report for part in one.specifier if part.operator == "=="
+                part.version.strip(".*") in report for part in one.specifier if part.operator == "=="
             )
             if not is_held and not any(one.specifier.filter(allowed)) and "+" not in str(one):
                 yield f"it breaks {name}{bounds}"

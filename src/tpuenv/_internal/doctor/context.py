@@ -8,7 +8,7 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuenv._internal.compat import chips, rules
+from tpuenv._internal.compat import chips, companions, rules
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.doctor import projects
 from tpuenv._internal.doctor.report import Report, symptoms
@@ -181,7 +181,10 @@ class Context:
         """Names the shipped target for this chip and platform, among those whose versions suit."""
         platform = next((name for name in ("kaggle", "colab") if name in self.facts), None)
         found = [lock for lock in shipped_locks() if self.framework in lock.versions and suits(lock.versions)]
+        # Only an image with the report's own stack could run its program.
+        for stack in sorted(self.shown & set(companions.WHOLE_STACKS))[:1]:
+            found = [lock for lock in shipped_locks() if stack in lock.versions and suits(lock.versions)]
         own = str(self.report.versions.get(self.framework))
         if not (platform or self.generation):
-            found = [lock for lock in found if lock.versions[self.framework] == own] or found
+            found = [lock for lock in found if lock.versions.get(self.framework) == own] or found
         return best_lock(found, platform, self.generation).target if found else None

@@ -182,6 +182,7 @@ def _half_imported(context: Context, package: str, full: str, base: Draft) -> Dr
     """The release has the name, so an earlier import failed and left its module half made."""
     version = context.report.versions.get(package)
     limits = [x for x in rules.of_release(package, version) if x.kind == base.kind] if version else []
+    limits = [rule for rule in limits if rule.other == "scipy" or rule.other in context.shown]
     cause = f"This {display(package)} has {full}, so an earlier import failed, or it changed while running."
     advice = (
         "In a new process, that shows the real error. In a notebook, restarting the kernel may be enough."
