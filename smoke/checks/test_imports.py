@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from ..harness.check import Check, Trial, planned_by
-from ..model.report import NotPassed
+from ..model.report import Level, NotPassed
 from ..model.spec import Spec
 
 FRAMEWORKS = {
@@ -15,10 +15,21 @@ FRAMEWORKS = {
     "torch_xla": ("torch-xla",),
 }
 
+#: The suite trains with these, so it imports them even if only another package asked for them.
+_ALWAYS_IMPORTED = ("jax", "flax", "torch", "torch-xla", "torch-tpu")
+
 
 def distributions(spec: Spec) -> Iterator[Check]:
-    for name in spec.named:
-        yield Check(f"import:{name}", (name,), deadline="import")
+    # A target that lists its `imports` gets no others.
+    implied = () if spec.must_import else filter(spec.holds, _ALWAYS_IMPORTED)
+    for name in dict.fromkeys((*spec.named, *implied)):
+        level: Level = "compiled" if _lacks_libtpu_to_import(name, spec) else "simulated"
+        yield Check(f"import:{name}", (name,), deadline="import", level=level)
+
+
+def _lacks_libtpu_to_import(name: str, spec: Spec) -> bool:
+    """TorchTPU opens libtpu as it is imported. The virtual TPU's client will do in its place."""
+    return name == "torch-tpu" and not (spec.holds("libtpu") or os.environ.get("TPU_LIBRARY_PATH"))
 
 
 def orders(spec: Spec) -> Iterator[Check]:
@@ -32,11 +43,18 @@ def orders(spec: Spec) -> Iterator[Check]:
 @planned_by(distributions)
 def test_distribution_imports(trial: Trial) -> None:
     (name,) = trial.check.subjects
+    if _lacks_libtpu_to_import(name, trial.spec):
+        message = "TorchTPU opens libtpu as it is imported, and this image has none."
+        raise NotPassed(message, "skipped", absent="libtpu")
     found = trial.probe("imports.distribution", name=name, is_own=name in trial.spec.own)
     if found["shadowed"]:
         raise NotPassed(f"Python doesn't take these from {name}: {', '.join(found['shadowed'])}.")
     if found["modules"]:
-        trial.passed(f"Imported {', '.join(found['modules'])} from {name} {found['version']}.")
+        said = [f"Imported {', '.join(found['modules'])} from {name} {found['version']}."]
+        said += [
+            f"{part} needs {package}, which is not installed." for part, package in found["lacking"].items()
+        ]
+        trial.passed(" ".join(said))
     elif name in trial.spec.own:
         raise NotPassed(f"The wheel of {name} has no module. Tell its build backend where the code is.")
     elif name in trial.spec.must_import:

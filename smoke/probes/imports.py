@@ -7,11 +7,12 @@ import sys
 import time
 from collections.abc import Iterator
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 from ..model.spec import normalise
 from . import load, note
-from .modules import files_of, own_modules, public_modules
+from .modules import files_of, own_modules, parts, public_modules
 
 
 def distribution(name: str, is_own: bool = False) -> dict[str, Any]:
@@ -19,8 +20,19 @@ def distribution(name: str, is_own: bool = False) -> dict[str, Any]:
     installed = _find(name)
     modules = own_modules(installed) if is_own else public_modules(installed)
     found = _import(modules)
+    lacking = {}
+    for part in (part for module in modules for part in parts(module, installed)):
+        try:
+            _import([part])
+            found["modules"] = [*found["modules"], part]
+        except ModuleNotFoundError as error:
+            # A part may need an optional package. A module that is gone from an installed one is a mismatch.
+            package = (error.name or "").partition(".")[0]
+            if not package or find_spec(package):
+                raise
+            lacking[part] = package
     shadowed = list(_shadowed(modules, installed)) if is_own else []
-    return {"version": installed.version, "shadowed": shadowed, **found}
+    return {"version": installed.version, "shadowed": shadowed, "lacking": lacking, **found}
 
 
 def _shadowed(modules: list[str], installed: metadata.Distribution) -> Iterator[str]:

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
+from pathlib import Path
 
 from ..model.spec import normalise
 
@@ -14,6 +15,26 @@ from ..model.spec import normalise
 _STRAYS = re.compile(
     r"_.*|test_.*|.*_test|.*__mypyc|(benchmark|doc|example|script|test|tool)s?|conftest|setup"
 )
+
+# Importing these packages leaves out parts that people use, and those break first under a new jax or torch.
+_PARTS = {
+    "jax": (
+        "jax.numpy",
+        "jax.experimental.mesh_utils",
+        "jax.experimental.multihost_utils",
+        "jax.experimental.pallas",
+        "jax.experimental.pallas.tpu",
+    ),
+    "flax": ("flax.linen", "flax.nnx", "flax.training.train_state"),
+    "torch": ("torch.nn", "torch.optim", "torch.utils.data", "torch.distributed"),
+    "torch_xla": (
+        "torch_xla.core.xla_model",
+        "torch_xla.runtime",
+        "torch_xla.distributed.parallel_loader",
+        "torch_xla.distributed.spmd",
+        "torch_xla.distributed.xla_multiprocessing",
+    ),
+}
 
 
 def public_modules(distribution: metadata.Distribution) -> list[str]:
@@ -25,6 +46,16 @@ def public_modules(distribution: metadata.Distribution) -> list[str]:
     found = _installed(distribution)
     own = normalise(distribution.metadata["Name"])
     return [module for module in found if normalise(module) == own] or found
+
+
+def parts(module: str, distribution: metadata.Distribution) -> list[str]:
+    """Gives the submodules that people use, of those that this release has."""
+    found = []
+    for part in _PARTS.get(module, ()):
+        path = Path(str(distribution.locate_file(part.replace(".", "/"))))
+        if path.with_suffix(".py").exists() or (path / "__init__.py").exists():
+            found.append(part)
+    return found
 
 
 def own_modules(distribution: metadata.Distribution) -> list[str]:
