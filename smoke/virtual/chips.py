@@ -58,6 +58,8 @@ def variables(accelerator: Accelerator) -> Mapping[str, str]:
         "TPU_ACCELERATOR_TYPE": accelerator.name,
         "TPU_CHIPS_PER_HOST_BOUNDS": ",".join(map(str, on_one_host)),
         "TPU_HOST_BOUNDS": ",".join(map(str, hosts)),
+        # vLLM's plugin asks the metadata server for this one, whatever TPU_SKIP_MDS_QUERY says.
+        "TPU_NAME": "virtual",
         "TPU_WORKER_HOSTNAMES": "localhost",
         "TPU_WORKER_ID": "0",
         "TPU_SKIP_MDS_QUERY": "1",

@@ -36,14 +36,16 @@ def install(folder: str) -> None:
     stacks = os.open(stage.folder / "stacks.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(STACK_SIGNAL, stacks)
     sys.excepthook = functools.partial(_note_exception, stage, sys.excepthook)
-    # These are about this machine, and not about the user's program or the TPU that it is meant for.
-    warnings.filterwarnings("ignore", "Transparent hugepages|libtpu Python package is not installed")
+    # This is about this machine, and not about the user's program or the TPU that it is meant for.
+    warnings.filterwarnings("ignore", "Transparent hugepages")
     changes: dict[str, Callable[[Stage, Any], None]] = {
         "jax._src.distributed": _jax_joins_itself,
         "libtpu": _keep_our_library,
         "torch_xla": _torch_xla,
     }
     sys.meta_path.insert(0, _AfterImport(stage, changes))
+    # The folder comes last, so an installed package is found before its stand-in.
+    sys.path.append(str(Path(__file__).with_name("stand_ins")))
 
 
 class _AfterImport:

@@ -28,6 +28,7 @@ if "_tpuenv" not in sys.modules:
 # The caller's own values of these describe the caller's machine, or keep a framework off the TPU.
 _NOT_INHERITED = re.compile(
     r"TPU_(?!MEGACORE).*|(CLOUD_TPU|MEGASCALE|XRT)_.*|PJRT_DEVICE|JAX_PLATFORMS|JAX_PLATFORM_NAME"
+    r"|TORCH_DEVICE_BACKEND_AUTOLOAD"
 )
 
 

@@ -28,6 +28,13 @@ _VIRTUAL_TPU = (
     "exec(__import__('pathlib').Path(os.environ['TPUENV_VIRTUAL_TPU'], 'start/sitecustomize.py')"
     ".read_bytes(), {})\n"
 )
+# `import torch` loads TorchTPU, which aborts the process unless it can open a libtpu. So where there is none,
+# this line keeps torch from loading it, and makes `import torch_tpu` an ImportError.
+_HIDE_TORCH_TPU = (
+    "import importlib.util, os, sys; "
+    "os.environ.get('TPU_LIBRARY_PATH') or importlib.util.find_spec('libtpu') or "
+    "(os.environ.setdefault('TORCH_DEVICE_BACKEND_AUTOLOAD', '0'), sys.modules.setdefault('torch_tpu'))\n"
+)
 
 
 def first_libraries(lock: Manifest) -> list[str]:
@@ -125,6 +132,8 @@ def _framework_entries(lock: Manifest) -> Iterator[Entry]:
 
 def entries(lock: Manifest) -> Iterator[Entry]:
     yield file(f"{site_packages(lock.python)}/tpuenv-virtual.pth", _VIRTUAL_TPU)
+    if "torch-tpu" in lock.versions:
+        yield file(f"{site_packages(lock.python)}/tpuenv_torch_tpu.pth", _HIDE_TORCH_TPU)
     for path in first_libraries(lock):
         yield symlink(path, f"../{path.rpartition('/')[2]}")
     suite = places.bundled() / "smoke"
