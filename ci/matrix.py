@@ -92,10 +92,16 @@ def _packages(manifest: bytes) -> list[object]:
 
 
 def _upgrade(name: str, today: datetime.date) -> None:
-    """Moves a lock to today, unless its date is all that would change."""
+    """Moves a lock to today's newest set that certifies, unless its date is all that would change."""
     folder = Path("lockfiles", name)
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
-    api.lock(name, upgrade=True, as_of=today, log=sys.stderr)
+    try:
+        api.lock(name, upgrade=True, certify=True, as_of=today, log=sys.stderr)
+    except api.FaultError as error:
+        # One target that can't move must not hold back the others.
+        print(f"{name} stays as it is: {error.message}", file=sys.stderr)
+    # A runner's disk can't hold the images of several targets.
+    api.prune(areas=["blobs", "trees"], log=sys.stderr)
     if _packages(before["manifest.json"]) == _packages((folder / "manifest.json").read_bytes()):
         for filename, content in before.items():
             (folder / filename).write_bytes(content)

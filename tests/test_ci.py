@@ -53,3 +53,13 @@ def test_a_relock_is_proposed_only_when_it_certifies(tmp_path, programs, engine,
     matrix.main(["propose"])
     assert programs.calls("gh")[-1][:2] == ["pr", "create"]
     assert "- rolling: compiled" in matrix.git("-C", "../r", "log", "-1", "relock")
+
+
+def test_a_target_that_certifies_with_no_newer_set_keeps_its_lock(engine, capsys):
+    before = locked("flax", name="rolling", as_of="2024-03-19")
+    for step in ("init", "config user.name a", "config user.email a@b", "add .", "commit -m a"):
+        matrix.git(*step.split())
+    engine.checks, engine.status = [check("failed")], 1
+    matrix.main(["relock"])
+    assert "rolling stays as it is" in capsys.readouterr().err
+    assert read_lock("rolling").versions == before.versions
