@@ -90,12 +90,17 @@ def collective(found: Evidence) -> None:
 
 
 def training(found: Evidence, problem: Problem, tolerance: float) -> Evidence:
-    # Images without a framework have no NumPy, and a broken one should first fail inside a probe.
-    from ..tasks import reference
-
     sharding(found, rows=len(problem["x"]))
     if found.get("host_operations"):
         raise NotPassed(f"These operations fell back to the CPU: {', '.join(found['host_operations'])}.")
+    return numbers(found, problem, tolerance)
+
+
+def numbers(found: Evidence, problem: Problem, tolerance: float) -> Evidence:
+    """Checks the losses and the first gradients against NumPy's."""
+    # Images without a framework have no NumPy, and a broken one should first fail inside a probe.
+    from ..tasks import reference
+
     losses, gradients = reference.train(problem)
     errors = {"loss": reference.relative_error(found["losses"][:1], losses[:1])}
     for name, gradient in gradients.items():

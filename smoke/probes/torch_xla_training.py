@@ -11,10 +11,8 @@ import torch_xla.debug.metrics as metrics
 import torch_xla.runtime as xr
 
 from ..model.topology import Target
-from . import compiling, note
+from . import compiling, note, torch_model
 from .on_torch_xla import devices, shard
-
-_NAMES = {"w1": "0.weight", "b1": "0.bias", "w2": "2.weight", "b2": "2.bias"}
 
 
 def use_highest_precision() -> None:
@@ -30,41 +28,20 @@ def on_host() -> list[str]:
     return sorted(name for name in metrics.counter_names() if name.startswith("aten::"))
 
 
-def make_model(start: dict[str, Any]) -> Any:
-    inputs, hidden, outputs = len(start["w1"]), len(start["b1"]), len(start["b2"])
-    model = torch.nn.Sequential(
-        torch.nn.Linear(inputs, hidden), torch.nn.Tanh(), torch.nn.Linear(hidden, outputs)
-    )
-    # torch keeps a layer's weights as outputs by inputs.
-    model.load_state_dict({own: torch.tensor(start[name]).t() for name, own in _NAMES.items()})
-    return model.to(xm.xla_device())
-
-
-def trace_step(model: Any, optimiser: Any, x: Any, y: Any) -> Any:
-    """Nothing runs until `mark_step`. Returns the loss."""
-    optimiser.zero_grad()
-    loss = torch.nn.functional.mse_loss(model(x), y)
-    loss.backward()
-    optimiser.step()
-    return loss
-
-
 def train(problem: dict[str, Any]) -> dict[str, Any]:
     found = devices()
     note(doing="training with torch_xla")
     use_highest_precision()
-    model = make_model(problem["parameters"])
+    model = torch_model.make(problem["parameters"]).to(xm.xla_device())
     (x, rows), (y, _) = shard(problem["x"]), shard(problem["y"])
     optimiser = torch.optim.SGD(model.parameters(), lr=problem["rate"])
 
     losses, first = [], None
     for _step in range(problem["steps"]):
-        loss = trace_step(model, optimiser, x, y)
+        loss = torch_model.step(model, optimiser, x, y)
         xm.mark_step()
         losses.append(loss.cpu().item())
-        first = first or {
-            name: model.get_parameter(own).grad.cpu().t().tolist() for name, own in _NAMES.items()
-        }
+        first = first or torch_model.gradients(model)
     return {**found, "shard_rows": rows, "losses": losses, "gradients": first, "host_operations": on_host()}
 
 
@@ -72,7 +49,7 @@ def compile_step(target: Target, problem: dict[str, Any]) -> dict[str, Any]:
     tpu = compiling.TorchXla(target)
     xr.use_spmd()
     use_highest_precision()
-    model = make_model(problem["parameters"])
+    model = torch_model.make(problem["parameters"]).to(xm.xla_device())
     (x, _), (y, _) = shard(problem["x"]), shard(problem["y"])
-    loss = trace_step(model, torch.optim.SGD(model.parameters(), lr=problem["rate"]), x, y)
+    loss = torch_model.step(model, torch.optim.SGD(model.parameters(), lr=problem["rate"]), x, y)
     return tpu.compile([loss, *model.parameters()])

@@ -104,6 +104,11 @@ def test_the_target_that_fits(platform, generation, name):
     assert project.best_lock(project.shipped_locks(), platform, generation).target == name
 
 
+def test_a_target_for_one_stack_is_no_default():
+    locks = [lock for lock in project.shipped_locks() if lock.target in ("vllm-tpu", "colab")]
+    assert project.best_lock(locks, None, "v6e").target == "colab"
+
+
 def test_the_chip_chooses_and_warns_and_so_does_a_kernel_that_holds_it(folder, monkeypatch):
     assert "no TPU to choose" in tpuenv("install", "--prefix", "env", status=2).err
     tpu = machine.detect(record(folder / "root", "v5litepod-8"))

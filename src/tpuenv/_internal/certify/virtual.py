@@ -18,12 +18,13 @@ from tpuenv._internal.utils import ui
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import UnreachableError
 
+# These frameworks take other paths when they see a chip, even as they are imported. The suite passes over
+# a check whose packages the environment lacks.
 _CHECKS = {
-    "jax": ("topology:jax", "train:flax"),
+    "jax": ("topology:jax", "train:flax", "train:maxtext", "platform:vllm"),
     "torch-xla": ("topology:torch_xla", "spawn:torch_xla", "train:torch_xla"),
+    "torch-tpu": ("train:torch_tpu",),
 }
-# These take other paths when they see a chip, even as they are imported.
-_SEEING_CHIPS = ("jax", "torch-xla", "torch-tpu")
 
 
 def suite_checks(
@@ -35,7 +36,7 @@ def suite_checks(
     read: Callable[[Outcome], Sequence[Check]],
 ) -> list[Check]:
     """Runs the suite as it runs on hardware. No chip takes part, so its checks count as `simulated`."""
-    if not any(name in environment.versions for name in _SEEING_CHIPS):
+    if not any(name in environment.versions for name in _CHECKS):
         return []
     frameworks = [
         name for name in _CHECKS if name in environment.versions and name not in environment.too_old

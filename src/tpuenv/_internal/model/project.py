@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from tpuenv._internal.compat.companions import WHOLE_STACKS
 from tpuenv._internal.compat.releases import FRAMEWORKS
 from tpuenv._internal.model import manifest, target
 from tpuenv._internal.model.manifest import Manifest
@@ -143,11 +144,13 @@ def best_lock(among: Iterable[Manifest], platform: str | None, generation: str) 
     """Chooses the lock that suits a machine best.
 
     The chip counts most, if it is known. Then come the platform, having both frameworks, and being new.
+    A lock that is made for one stack, such as vLLM's, is chosen only where there is no other.
     """
 
     def fit(lock: Manifest) -> tuple[object, ...]:
         frameworks = sum(name in lock.versions for name in FRAMEWORKS)
         same_chip = lock.accelerator.startswith(f"{generation}-")
-        return same_chip, lock.target.startswith(platform or "tpu-vm"), frameworks, lock.as_of
+        is_general = lock.versions.keys().isdisjoint(WHOLE_STACKS)
+        return is_general, same_chip, lock.target.startswith(platform or "tpu-vm"), frameworks, lock.as_of
 
     return max(among, key=fit)

@@ -1,0 +1,1 @@
+"""The probes of MaxText, vLLM and TorchTPU."""
