@@ -78,6 +78,9 @@ class _Helper:
         self.owner = os.getpid()
         env = {name: value for name, value in os.environ.items() if not name.startswith(_HIDDEN)}
         env.update(more_env, JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="2")
+        if stage.helper_path:
+            # A borrowed jaxlib is newer than the program's, which would read a named sharding as replicated.
+            env["XLA_FLAGS"] = f"{env.get('XLA_FLAGS', '')} --xla_enable_hlo_sharding_v3=false"
         code = stages.calling("helpers", "serve", str(stage.folder), module, theirs.fileno())
         with theirs, open(stage.folder / "logs/helpers.txt", "ab") as log:
             self.process = subprocess.Popen(

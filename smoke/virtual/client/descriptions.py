@@ -29,7 +29,9 @@ def platform_name(tpu: Tpu, call: Any) -> None:
 @serves("Client_PlatformVersion", "TopologyDescription_PlatformVersion")
 def platform_version(tpu: Tpu, call: Any) -> None:
     # This text is in the keys of a framework's compilation cache, so ours never meet a real chip's.
-    call.text, call.text_size = native.text(f"tpuenv virtual TPU {tpu.stage.accelerator.name}")
+    name = f"tpuenv virtual TPU {tpu.stage.accelerator.name}"
+    # Before 0.7.2, jax refuses Pallas unless the text ends with a recent build time. This is in 2100.
+    call.text, call.text_size = native.text(f"{name} (4102444800)")
 
 
 @serves("Client_TopologyDescription")

@@ -22,6 +22,7 @@ _CODE = (
     "virtual/memory/*.py",
     "virtual/cpu/compiling.py",
     "virtual/hardware.py",
+    "virtual/helpers.py",
     "xla/*.py",
 )
 

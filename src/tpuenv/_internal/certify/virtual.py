@@ -42,6 +42,9 @@ def suite_checks(
         name for name in _CHECKS if name in environment.versions and name not in environment.too_old
     ]
     wanted = [check for name in frameworks for check in _CHECKS[name]]
+    if "jax" in frameworks and "torch-xla" in frameworks:
+        # torch_xla's kernels start jax too. The suite plans one of these, by the number of libtpus.
+        wanted += ["pallas:torch_xla", "one-libtpu:torch_xla"]
     compiler = jaxlib.NONE
     if wanted:
         try:

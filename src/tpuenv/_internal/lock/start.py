@@ -15,6 +15,7 @@ from tpuenv._internal.index.wheels import Catalogue, Platform, today
 from tpuenv._internal.lock import (
     freshness,
     lockfile,
+    pallas,
     requirements_from,
 )
 from tpuenv._internal.lock.lockfile import Lock
@@ -85,7 +86,7 @@ class Start:
         )
         self.catalogue = latest.at(self.base.interpreter.version, self.base.as_of)
         self.sources = Sources(self.catalogue, self.base, [*options.pinned, *self._reusable_wheels()])
-        self.wanted = self.catalogue.platform.applying(target.requirements)
+        self.wanted = self.catalogue.platform.applying(pallas.requirements(target))
 
     def _parent_lock(self) -> Lock | None:
         if (parent := self.target.parent) is None:
