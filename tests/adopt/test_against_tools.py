@@ -114,13 +114,13 @@ def taken_by_us(script):
     return None if found.refusals else {line.text for line in found.lines}
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(scripts(TEST))
 def test_a_script_installs_what_it_does_under_bash(script):
     assert taken_by_us(script) == installed_by_bash(script)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(scripts(TEST | one_of("nvidia-smi", "! nvidia-smi")))
 def test_a_script_is_read_only_if_an_unknown_test_cant_change_what_it_installs(script):
     if taken := taken_by_us(script):

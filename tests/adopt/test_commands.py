@@ -261,6 +261,7 @@ FROM debian
         ),
         ("ARG V=1\nFROM a\nARG V\nENV V=2 W=$V\nRUN V=3\nRUN pip install a==$V b==$W", "a==2 b==1"),
         ('FROM a\nRUN ["/bin/sh", "-c", "pip install six"]', "six"),
+        ("FROM a\nCOPY train/requirements.txt /srv\nRUN pip install -r /srv/requirements.txt", "below"),
         ("# escape=`\nFROM a\nRUN pip install `\n six", "six"),
     ],
 )
@@ -334,6 +335,8 @@ def test_a_notebook(cells, wanted):
         "V = 1\nif on_colab():\n    V = 2\n!pip install stranger=={V}",
         "shell('pip install stranger')",
         "%%px\n!pip install stranger",
+        "try:\n  connect()\nexcept OSError:\n  !pip install stranger",
+        "on_colab() and os.system('pip install stranger')",
     ],
 )
 def test_a_cell_whose_install_is_computed_is_named(cell):

@@ -131,8 +131,7 @@ class _Build:
     def _copy(self, origin: str, instruction: Instruction) -> None:
         state, stage = self._state, dict(instruction.flags).get("from", "")
         *sources, goal = [self._expanded(x) for x in instruction.listed or instruction.words] or [""]
-        is_into = goal.endswith("/") or goal in (".", "..") or len(sources) > 1
-        is_into = is_into or state.path(goal) in ("/tmp", state.folder)
+        is_into = goal.endswith("/") or state.path(goal) == state.folder
         for document in instruction.documents:
             text = document.text if document.is_literal else self._expanded(document.text, True)
             state.disk = state.disk.with_file(
@@ -145,10 +144,15 @@ class _Build:
             path = posixpath.normpath("/" + source.lstrip("/"))
             found = disk.find(path)
             is_file = isinstance(found, str) or (isinstance(found, Path) and not os.path.isdir(found))
-            named = f"{goal}/{posixpath.basename(path)}" if is_file and is_into else goal
             if unknown.is_in(source):
-                state.disk = state.disk.with_file(state.path(named), Changed(origin, is_folder=True))
-            state.disk = state.disk.with_copy(state.path(named), disk, path)
+                state.disk = state.disk.with_file(state.path(goal), Changed(origin, is_folder=True))
+            # The base image may have a folder at `goal`, so a file is put both there and inside it.
+            if is_file:
+                state.disk = state.disk.with_copy(
+                    state.path(f"{goal}/{posixpath.basename(path)}"), disk, path
+                )
+            if not (is_file and is_into):
+                state.disk = state.disk.with_copy(state.path(goal), disk, path)
             if stage:
                 self._take_packages(self._stages.get(self._expanded(stage).lower()), path)
         if sources and not stage:

@@ -23,6 +23,10 @@ _LINE_MAGIC = re.compile(
     r"((?:![^=\n]|%[A-Za-z]|(?:pip3?|conda|mamba|cd|ls) +[\w./~-](?<! i)|pip3? +i)(?:.*\\\n)*.*|[\w.]+\?+$)"
 )
 _MAGIC = "_ipython_magic_"
+_MAY_NOT_RUN = (
+    *(ast.BoolOp, ast.IfExp, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+    *(ast.Match, ast.AsyncFunctionDef, ast.AsyncFor),
+)
 _STARTS_A_PROGRAM = re.compile(
     r"(subprocess\.|sp\.)?(run|call|check_call|check_output|Popen|getoutput|getstatusoutput)"
     r"|os\.(system|popen)|get_ipython\(\)\.(system|getoutput)"
@@ -99,17 +103,17 @@ class _Cell:
                     self._forget(node)
             case ast.Try(body, handlers, otherwise, last):
                 self._block(body)
-                # A target starts empty, so an import that is tried fails there.
-                has_import = any(isinstance(one, ast.Import | ast.ImportFrom) for one in body)
-                for handler in (
-                    handlers[:1] if has_import and not self._has_effect(ast.Module(body, [])) else ()
-                ):
+                # An install that is tried succeeds. Any other code may fail.
+                for handler in () if self._has_effect(ast.Module(body, [])) else handlers:
                     self._maybe(f"try: {'; '.join(map(ast.unparse, body))}", handler.body)
                 self._block([*otherwise, *last])
             case ast.With(body=body):
                 self._block(body)
             case ast.Break() | ast.Continue():
                 raise Jump("break" if isinstance(node, ast.Break) else "continue", Status.OK, self._origin)
+            case _ if any(self._has_effect(one) for one in ast.walk(node) if isinstance(one, _MAY_NOT_RUN)):
+                test = Test(self._origin, ast.unparse(node))
+                self._flow.choose(Status.UNKNOWN, test, partial(self._simple, node), lambda: Status.OK)
             case _:
                 self._simple(node)
 
@@ -138,7 +142,7 @@ class _Cell:
                     if isinstance(self._state.python.get(name), list):
                         self._state.python[name] = unknown.variable(name)
 
-    def _simple(self, node: ast.stmt) -> None:
+    def _simple(self, node: ast.stmt) -> Status:
         for call in (one for one in ast.walk(node) if isinstance(one, ast.Call)):
             self._call(call)
         value = python_values.of(node.value, self._state.python) if isinstance(node, ast.Assign) else None
@@ -152,6 +156,7 @@ class _Cell:
                 ast.unparse(table) == "os.environ"
             ):
                 self._export(name, str(value))
+        return Status.OK
 
     def _export(self, name: str, value: str) -> None:
         self._state.assign(name, value)
@@ -159,7 +164,8 @@ class _Cell:
 
     def _call(self, node: ast.Call) -> None:
         name = ast.unparse(node.func)
-        values = [python_values.of(one, self._state.python) for one in node.args]
+        arguments = [*node.args, *(one.value for one in node.keywords if one.arg in ("args", "cmd"))]
+        values = [python_values.of(one, self._state.python) for one in arguments]
         match name, *values:
             case [_, int(index)] if name == _MAGIC and index < len(self._magics):
                 self._magic(self._magics[index])

@@ -22,7 +22,8 @@ def of(node: ast.expr, variables: Mapping[str, object]) -> object:
         case ast.Constant(constant):
             return constant
         case ast.Name(name):
-            return variables.get(name, unknown.variable(name))
+            value = variables.get(name, unknown.variable(name))
+            return words.concealed(name, value, "", "") if isinstance(value, str) else value
         case ast.List(items) | ast.Tuple(items):
             return _bounded([value for item in items for value in _unpacked(item, variables)])
         case ast.JoinedStr(parts):
