@@ -96,6 +96,10 @@ def notebook(*cells):
             "six a",
         ),
         ("echo 'pip install never'; pip install -U pip uv==0.5 six", "six"),
+        (
+            "a | b | c\npip install six | tee > log\nV=1 W=2 # why\npip install a\npip install b==$V",
+            "six a b==1",
+        ),
         ("pip install a \\\nb\n\\pip install c", "a b c"),
     ],
 )

@@ -112,8 +112,8 @@ class _Cell:
             case ast.Break() | ast.Continue():
                 raise Jump("break" if isinstance(node, ast.Break) else "continue", Status.OK, self._origin)
             case _ if any(self._has_effect(one) for one in ast.walk(node) if isinstance(one, _MAY_NOT_RUN)):
-                test = Test(self._origin, ast.unparse(node))
-                self._flow.choose(Status.UNKNOWN, test, partial(self._simple, node), lambda: Status.OK)
+                doubt = Test(self._origin, ast.unparse(node))
+                self._flow.choose(Status.UNKNOWN, doubt, partial(self._simple, node), lambda: Status.OK)
             case _:
                 self._simple(node)
 

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -11,7 +12,11 @@ from tree_sitter import Language, Node, Parser
 # `words.py` reads the inside of these again, so a fault of the grammar in there does no harm.
 _WITHIN_A_WORD = ("string", "expansion", "command_substitution", "arithmetic_expansion", "heredoc_body")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
-_OPERATORS = ("&&", "||", "|", "|&")
+_ON_ONE_LINE = (
+    *("command", "declaration_command", "unset_command", "variable_assignments"),
+    *("redirected_statement", "file_redirect", "herestring_redirect"),
+)
+_MAX_REPAIRS = 20
 
 
 class Unreadable(Exception):
@@ -58,9 +63,29 @@ def text_of(node: Node | None) -> str:
 def parse(text: str) -> Node:
     # The grammar joins a line that starts with a backslash to the one before, as if that were continued.
     text = re.sub(r"(?<!\\)\n\\(?=[a-z\n])", r"\n \\", text)
-    root = _parser().parse(f"{text}\n".encode(errors="replace")).root_node
-    _check(root)
-    return root
+    source = f"{text}\n".encode(errors="replace")
+    for _ in range(_MAX_REPAIRS):
+        root = _parser().parse(source).root_node
+        ends = sorted(_missed_ends(root, source))
+        if not ends:
+            _check(root)
+            return root
+        source = b";".join(source[start:end] for start, end in pairwise([0, *ends, len(source)]))
+    raise Unreadable(root)
+
+
+def _missed_ends(node: Node, source: bytes) -> Iterator[int]:
+    """Finds where the grammar runs a command on into the next line, as after `a | b | c` or `A=1 B=2`."""
+    waiting = [node]
+    while waiting:
+        node = waiting.pop()
+        if node.start_point[0] == node.end_point[0] or node.type in _WITHIN_A_WORD:
+            continue
+        waiting += node.children
+        parts = [child for child in node.children if child.type != "comment"]
+        for before, after in pairwise(parts) if node.type in _ON_ONE_LINE else ():
+            if re.search(rb"(?<!\\)\n|#", source[before.end_byte : after.start_byte]):
+                yield before.end_byte
 
 
 def _check(node: Node) -> None:
