@@ -199,7 +199,7 @@ def test_each_cause_is_well_formed_and_its_command_parses(name):
     report = Report(hits={name: Hit("line", groups, ("flax",))}, machine={"accelerator": "v6e-8"})
     if name == "wrong-runtime":
         report.machine["runtime"] = "x"
-    report.mentioned = {"torch-xla"} if name == "launch-barrier" else set()
+    report.mentioned = {"torch-xla"} if name in ("launch-barrier", "kernel-version") else set()
     found = diagnose(report)
     assert {cause.kind for cause in symptoms()[name].causes} & {one.kind for one in found}
     for one in found:

@@ -54,7 +54,9 @@ def jaxlib_of(jax: Version) -> Version:
     """
     table = releases.table()["jax"]
     bounds = next(table[v].tpu["jaxlib"] for v in sorted(table) if v >= jax and "jaxlib" in table[v].tpu)
-    return max(Version(part.version) for part in SpecifierSet(bounds))
+    # A jax that came out alone allows a jaxlib of its own number, which doesn't exist.
+    allowed = SpecifierSet(bounds)
+    return max(available("jaxlib", allowed=allowed) or [Version(part.version) for part in allowed])
 
 
 def _limits(package: str, version: Version) -> Iterator[str]:
