@@ -14,7 +14,7 @@ import msgspec
 from ci import services
 from ci.bench import measure, peers
 from ci.bench.measure import timed
-from tpuenv._internal.engines.driver import podman_limits
+from tpuenv._internal.engines.podman import podman_limits
 from tpuenv._internal.lock.lockfile import Lock
 from tpuenv._internal.model.manifest import Compression
 from tpuenv._internal.utils import ui

@@ -7,9 +7,10 @@ from fixtures.machines import record
 from tpuenv._internal.archive.folder import overlay
 from tpuenv._internal.engines import choice, sandbox
 from tpuenv._internal.engines.base import Container, Unavailable
-from tpuenv._internal.engines.driver import Docker, Podman
+from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.engines.overlays import CannotDiscard
+from tpuenv._internal.engines.podman import Podman
 from tpuenv._internal.model import machine
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci import layout

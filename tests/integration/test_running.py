@@ -1,4 +1,4 @@
-"""`run` where there is no Docker."""
+"""`run` where there is no Docker, or where Docker refuses the user."""
 
 import fcntl
 import os
@@ -75,3 +75,14 @@ def test_at_a_terminal(start, tmp_path, command, typed, status):
     os.close(keyboard)
     os.close(terminal)
     assert child.returncode == status and (tmp_path / "ready").read_text().strip()
+
+
+@pytest.mark.heavy
+def test_docker_runs_a_job_for_a_user_whose_id_it_refuses(small, shell, tmp_path):
+    large, work = 3721906406, tmp_path / "work"
+    work.mkdir()
+    os.chown(work, large, large)
+    env = {"SUDO_UID": str(large), "XDG_CACHE_HOME": str(tmp_path), "TPUENV_CACHE": str(places.cache())}
+    flags = ["--engine=docker", f"--mount={work}:/work"]
+    shell(sys.executable, "-m", "tpuenv", "run", "small", *flags, "--", "touch", "mine", env=env, input="")
+    assert (work / "mine").stat().st_uid == large

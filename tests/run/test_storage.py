@@ -13,8 +13,9 @@ from fixtures.world import locked, tpuenv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuenv._internal.engines.driver import Docker, Podman
+from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.engines.podman import Podman
 from tpuenv._internal.options.run import RunOptions
 from tpuenv._internal.run import container, host, jobset, storage
 from tpuenv._internal.run.job import Job

@@ -6,11 +6,13 @@ import shlex
 import pytest
 from fixtures.cloud import IMAGE, Cloud, launch
 from fixtures.images import tiny
+from fixtures.machines import record
 from fixtures.world import tpuenv
 
 from tpuenv._internal.engines.base import Container
 from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.model import machine
 from tpuenv.errors import OutsideError
 
 LARGE = 3721906406
@@ -60,6 +62,15 @@ def test_under_rootless_docker_root_is_the_user(be, programs):
     assert line() == (["--user=0:0"], ["true"])
     assert "memlock" not in tpuenv("run", "tpu-vm-v4", "--dry-run").out
     assert "/usr/bin/setpriv" in line("--sudo")[1]
+
+
+def test_rootless_docker_is_refused_on_a_host_of_a_slice(folder, programs, monkeypatch):
+    tpu = machine.detect(record(folder / "root", "v4-32"))
+    monkeypatch.setattr(machine, "detect", lambda: tpu)
+    monkeypatch.setenv("TPU_ACCELERATOR_TYPE", "v4-32")
+    programs.add("docker", ROOTLESS)
+    assert "Docker is rootless" in tpuenv("run", "tpu-vm-v4", "--dry-run", status=3).err
+    assert line("--env=TPU_HOST_BOUNDS=1,1,1") == (["--user=0:0"], ["true"])
 
 
 @pytest.mark.parametrize(("uid", "flags"), [(1000, ["--user=1000:1000", "--userns=keep-id"]), (LARGE, [])])

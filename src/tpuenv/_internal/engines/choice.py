@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tpuenv._internal.engines.base import Engine, Unavailable
-from tpuenv._internal.engines.driver import Docker, Driver, Podman
+from tpuenv._internal.engines.driver import Docker, Driver
+from tpuenv._internal.engines.podman import Podman
 from tpuenv._internal.engines.sandbox import Sandbox
 from tpuenv._internal.model import os_pins
 from tpuenv._internal.network.downloads import Store

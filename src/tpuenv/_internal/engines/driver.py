@@ -5,7 +5,6 @@ A command line has the user's logins, works through sudo, and can be printed or 
 
 import os
 import re
-import resource
 import secrets
 import shutil
 import subprocess
@@ -13,14 +12,12 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from tpuenv._internal.engines import overlays, users
 from tpuenv._internal.engines.base import Container, Unavailable
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.engines.overlays import Overlay
 from tpuenv._internal.engines.users import RunAs
-from tpuenv._internal.network.http import is_loopback
 from tpuenv._internal.oci import layout
 from tpuenv._internal.oci.image import Image
 from tpuenv._internal.oci.reference import Reference
@@ -33,7 +30,7 @@ OWN_FAILURE = 125
 ZSTD_SINCE = 23
 _CANNOT_INVOKE = 126
 _CONNECT_SECONDS, _LOAD_SECONDS = 30, 3600
-_READ_ONLY_DEV = "--tmpfs=/dev:ro,dev,mode=755"
+READ_ONLY_DEV = "--tmpfs=/dev:ro,dev,mode=755"
 
 
 def _csv_field(text: str) -> str:
@@ -206,9 +203,18 @@ class Docker(Driver):
             return ["sudo", f"--preserve-env={names}", "docker", *arguments]
         return ["sudo", "docker", *arguments]
 
+    def flags(self, container: Container, discarded: Mapping[Mount, Overlay] | None = None) -> list[str]:
+        declared = container.tpu.declared(container.env) if container.tpu and self.is_rootless else None
+        if declared and declared.hosts > 1:
+            raise OutsideError(
+                f"Docker is rootless, so the other hosts of this {declared.accelerator_type} can't reach it.",
+                "Use --engine sandbox or podman for a target, or --sudo for a published image.",
+            )
+        return super().flags(container, discarded)
+
     def read_only_dev(self) -> list[str]:
         devpts = "volume-opt=type=devpts,volume-opt=device=devpts,volume-opt=o=ptmxmode=666"
-        return [_READ_ONLY_DEV, f"--mount=type=volume,target=/dev/pts,volume-nocopy,{devpts}"]
+        return [READ_ONLY_DEV, f"--mount=type=volume,target=/dev/pts,volume-nocopy,{devpts}"]
 
     def _ask_version(self) -> str:
         # sudo may wait for a password.
@@ -290,70 +296,3 @@ def docker_archive(image: Image, version: str) -> tuple[Iterator[bytes], int]:
         f"This one, {version}, gets them decompressed, and could not pull the image from a registry."
     )
     return layout.decompressed_archive(image), sum(layer.unpacked_size for layer in image.layers)
-
-
-class Podman(Driver):
-    name = "podman"
-    read_only = ("--read-only", "--read-only-tmpfs=false")
-    _remove = ("rm", "--force", "--time=0")
-    _error_prefix, _overlay_error = b"Error:", b"overlay"
-
-    def connect(self, *, needs_init: bool = False) -> None:
-        super().connect()
-        # With no init, a job is process 1, and never gets a SIGTERM that it has no handler for.
-        if needs_init and not (shutil.which("catatonit") or any(Path("/usr").glob("lib*/podman/catatonit"))):
-            raise Unavailable("Podman lacks its init, catatonit.", "Install that.")
-
-    def flags(self, container: Container, discarded: Mapping[Mount, Overlay] | None = None) -> list[str]:
-        return [*podman_limits(), "--security-opt=label=disable", *super().flags(container, discarded)]
-
-    def learn_whether_rootless(self) -> None:
-        self.is_rootless = os.geteuid() != 0
-
-    def as_user(self, uid: int, gid: int, groups: Sequence[int]) -> RunAs:
-        if not self.is_rootless:
-            return users.by_ids(uid, gid, groups)
-        if users.are_too_large(uid, gid):
-            return self.as_root()
-        # Podman would otherwise give the user's id to another user, who can't write the user's files.
-        return RunAs([f"--user={uid}:{gid}", "--userns=keep-id", *self.as_root().flags])
-
-    def as_root(self) -> RunAs:
-        return RunAs(["--group-add=keep-groups"] if self.is_rootless else [])
-
-    def read_only_dev(self) -> list[str]:
-        # Without root, Podman passes each chip as a mount, which it would drop along with its own /dev.
-        if self.is_rootless:
-            return []
-        return [_READ_ONLY_DEV, "--mount=type=devpts,target=/dev/pts"]
-
-    def _ask_version(self) -> str:
-        done = process.run(["podman", "info", "--format={{.Version.Version}}"], timeout=60, check=False)
-        if done.returncode:
-            raise Unavailable(f"Podman doesn't work here: {process.tail(done.stderr, 1)}")
-        return done.stdout.decode().strip()
-
-    def _send(self, image: Image) -> None:
-        ui.say(f"Loading {image.tag} into Podman")
-        with image.cache.scratch() as scratch:
-            layout.write(image, scratch / "image", link=True)
-            process.run(["podman", "pull", "--quiet", f"oci:image:{image.name}"], cwd=scratch)
-        # Podman has named the image after that folder.
-        process.run(["podman", "untag", image.identities[0]])
-
-    def _pull_flags(self, image: Reference) -> list[str]:
-        """Docker allows plain HTTP for a registry on this machine, and Podman must be told to."""
-        return ["--tls-verify=false"] if is_loopback(f"//{image.host}") else []
-
-    def _overlay_flag(self, overlay: Overlay, target: str) -> str:
-        return f"--volume={overlay.lower}:{target}:O"
-
-
-def podman_limits() -> list[str]:
-    """As root, Podman asks for higher limits than its caller has, which a container or VM may refuse."""
-    _, open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    _, processes = resource.getrlimit(resource.RLIMIT_NPROC)
-    most = int(Path("/proc/sys/kernel/pid_max").read_text())
-    if processes == resource.RLIM_INFINITY or processes > most:
-        processes = most
-    return [f"--ulimit=nofile={open_files}", f"--ulimit=nproc={processes}"]
