@@ -174,5 +174,7 @@ class Trial:
         if cause := causes.misconfigured(f"{outcome.notes.get('traceback', '')}\n{everything}", env):
             raise NotPassed(cause, failure.status if failure else "failed", **evidence)
         is_starting = outcome.notes.get("doing", "").endswith("'s runtime")
-        if failure and failure.status == "hung" and is_starting:
+        # With no addresses there is no roll call, so a missing host may be behind any hang.
+        has_no_roll_call = self.spec.peers and not self.spec.peers.coordinator
+        if failure and failure.status == "hung" and (is_starting or has_no_roll_call):
             raise causes.never_started(failure, self.spec.peers, self.doubt, outcome.deadline)

@@ -46,6 +46,8 @@ class Meeting:
     def join(self, seconds: float) -> list[int]:
         """Lists the workers that didn't connect in time. Only the first call waits."""
         if self._never_came is None:
+            # This stands if worker 0 fails to listen.
+            self._never_came = [0]
             self._never_came = self._contact_coordinator(seconds) if self._worker else self._gather(seconds)
         return self._never_came
 

@@ -116,7 +116,9 @@ notebook.run_cell_magic("tpuenv", "", "import jax, torch_xla; print('sum', jax.n
 )
 def test_the_suite_expects_this_machine_and_never_takes_the_cpu_for_it(host, accelerator):
     only = ["--only=multi-host:jax", "--only=import:torch-xla", "--only=topology:jax"]
-    report = json.loads(host.run(host.prefix / "bin/tpuenv-smoke", "--json", *only, status=1))
+    # Without its number, the one host of a slice goes on to its checks, and doesn't wait for a roll call.
+    env = {"TPU_WORKER_ID": ""} if host.name == "v5e-16" else {}
+    report = json.loads(host.run(host.prefix / "bin/tpuenv-smoke", "--json", *only, env=env, status=1))
     checks = {check["name"]: check for check in report["checks"]}
     first_on_tpu = checks["multi-host:jax" if host.name == "v5e-16" else "topology:jax"]
     assert (report["mode"], report["accelerator"]) == ("hardware", accelerator)
