@@ -1,5 +1,6 @@
 """Asking for `torch_xla[pallas]`, which holds jax at the release that torch_xla's kernels were made for."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 
@@ -45,9 +46,12 @@ def for_project(
     if any(one.url or rules.asks_for_pallas(one) for one in own):
         return ()
 
+    # A local version, like 2.9.1+cpu, is a build of that release.
+    bounds = ",".join(str(one.specifier) for one in wanted if one.name == "torch")
+    of_torch = SpecifierSet(re.sub(r"\+[^,]*", "", bounds))
+
     def is_allowed(release: Version) -> bool:
-        torches = [f"{release.major}.{release.minor}.{patch}" for patch in range(3)]
-        has_torch = all(list(one.specifier.filter(torches)) for one in wanted if one.name == "torch")
+        has_torch = any(f"{release.major}.{release.minor}.{patch}" in of_torch for patch in range(3))
         return has_torch and all(one.specifier.contains(release, prereleases=True) for one in own)
 
     # The parent's torch_xla stays if the project allows it, even when it has no kernels.

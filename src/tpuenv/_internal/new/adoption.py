@@ -9,11 +9,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from tpuenv._internal.compat.families import JAX
 from tpuenv._internal.compat.releases import STACK
 from tpuenv._internal.context import project_files
 from tpuenv._internal.debian import pinning
 from tpuenv._internal.index.wheels import Catalogue
-from tpuenv._internal.lock import requirements_from
+from tpuenv._internal.lock import pallas, requirements_from
 from tpuenv._internal.lock import stage as locking
 from tpuenv._internal.lock.lockfile import Lock
 from tpuenv._internal.lock.start import Options, Start, latest_catalogue
@@ -59,6 +60,7 @@ class Adoption:
         self.changed: list[Refusal] = []
         self._released: list[Requirement] = []
         self._built: list[Wheel] = []
+        self._may_hold_jax = True
         self._private: dict[str, str] = {}
         """The lines whose packages are on another index than the main one, each with its package."""
         self._instead = dict(self.settings.instead)
@@ -81,6 +83,9 @@ class Adoption:
             names = {requirement.name for requirement in (*wanted, *self.parent.requirements)} - out
             imports = tuple(name for name in _CHECKED_OF_A_LISTING if name in names)
             content = msgspec.structs.replace(content, imports=imports)
+        content = msgspec.structs.replace(
+            content, requirements=(*content.requirements, *self._pallas_lines())
+        )
         if content.requirements_from:
             return msgspec.structs.replace(content, instead=dict(self._instead))
         moving = availability.released(wanted, self.parent, self.project.lock(self.parent))
@@ -90,6 +95,15 @@ class Adoption:
         requirements = (*unbounded, *content.requirements)
         content = msgspec.structs.replace(content, requirements=requirements, without=without)
         return requirements_from.expanded(content, declared, self.parent)
+
+    def _pallas_lines(self) -> tuple[str, ...]:
+        """Asks for the jax of torch_xla's kernels, if the project uses torch_xla and leaves jax open."""
+        if not self._may_hold_jax:
+            return ()
+        lines = [line.requirement for line in self.declared.lines]
+        lines += map(parse_requirement, self.settings.requirements)
+        wanted = [one for one in lines if one.name not in self._without]
+        return pallas.for_project(wanted, self._without, self.parent, self.kept)
 
     def draft(self) -> Target:
         """Gives the target as the dependencies now stand. Nothing is written."""
@@ -113,7 +127,8 @@ class Adoption:
             except ResolutionError as error:
                 self._give_way(error, made)
                 continue
-            is_released = self._release({name for one in found.behind for name in one.packages}, made)
+            in_the_way = {name for one in found.behind for name in one.packages}
+            is_released = self._release_jax(in_the_way) or self._release(in_the_way, made)
             if not (is_released or self._guard_sources(found)):
                 return found
         raise FaultError(f"{MAX_ROUNDS} changes didn't make the requirements agree.", "Start from fewer.")
@@ -141,6 +156,8 @@ class Adoption:
             has_moved = one.name in versions and not one.specifier.contains(versions[one.name], True)
             if has_moved and one.name not in STACK:
                 notes.append(f"{self.parent.name}'s {one} gives way, since the project can't have it.")
+        if self._pallas_lines():
+            notes.append(f"jax is {versions['jax']}, which torch_xla's Pallas kernels need.")
         notes.extend(map(str, found.behind))
 
     def _take_users_choices(self) -> None:
@@ -171,6 +188,8 @@ class Adoption:
 
     def _give_way(self, error: ResolutionError, made: Target) -> None:
         """Changes one thing that the error blames, so that the next round may succeed, or else fails."""
+        if self._release_jax(error.packages):
+            return
         if isinstance(error, Contradiction):
             if self._leave_out(error):
                 return
@@ -291,6 +310,14 @@ class Adoption:
         self.declared.notes.append(f"{rule.other} is left out: {rule}.")
         self._keep_out([rule.other])
         return True
+
+    def _release_jax(self, packages: Collection[str]) -> bool:
+        """Drops our own `torch_xla[pallas]` if its jax is among these packages, and says whether it did."""
+        is_in_the_way = bool(self._pallas_lines()) and not JAX.isdisjoint(packages)
+        if is_in_the_way:
+            self._may_hold_jax = False
+            self.declared.notes.append("torch_xla's Pallas kernels won't run: the project needs another jax.")
+        return is_in_the_way
 
     def _release(self, packages: Collection[str], made: Target) -> bool:
         """Drops the parent's bounds on these packages, and says whether there were any."""
