@@ -20,7 +20,7 @@ import psutil
 from msgspec.structs import replace
 
 from tpuenv._internal.certify.scrubbing import Scrubber
-from tpuenv._internal.certify.stage import NoVerdict
+from tpuenv._internal.certify.smoke_suite import NoVerdict
 from tpuenv._internal.model import machine, written
 from tpuenv._internal.model.certificate import Certificate, Check
 from tpuenv._internal.model.detection import Machine

@@ -11,16 +11,15 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from tpuenv._internal.certify import rebuild, virtual
+from tpuenv._internal.certify import rebuild, smoke_suite, virtual
 from tpuenv._internal.certify.scrubbing import Scrubber
+from tpuenv._internal.certify.smoke_suite import NoVerdict
 from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.engines.base import Container, Engine, machine_variables
 from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.layers import plan
-from tpuenv._internal.layers.extras import SMOKE
 from tpuenv._internal.lock import requirements_from
 from tpuenv._internal.model import accelerators, certificate
 from tpuenv._internal.model.accelerators import Accelerator
@@ -35,25 +34,9 @@ from tpuenv._internal.prefix import checking, suite, tree
 from tpuenv._internal.rehearse.request import Environment, of_image, of_prefix
 from tpuenv._internal.utils import files, places, process, ui
 from tpuenv._internal.utils.process import Outcome
-from tpuenv.errors import InputError, OutsideError
+from tpuenv.errors import InputError
 
-_BAD_USAGE, _BUSY = 2, 3
 _MAX_MISSING_FILES = 8
-
-
-class NoVerdict(OutsideError):
-    """The suite ran, and something other than the image kept it from the TPU."""
-
-    def __init__(self, message: str, hint: str, checks: tuple[Check, ...]) -> None:
-        super().__init__(message, hint)
-        self.checks = checks
-
-
-class Report(msgspec.Struct):
-    mode: str
-    busy: bool
-    complete: bool
-    checks: tuple[Check, ...]
 
 
 @dataclass(frozen=True)
@@ -174,20 +157,21 @@ def _examine(
         tpu.require_all_chips()
     if tpu and row.hosts > 1:
         ui.say(f"This is one of its {row.hosts} hosts. The same command must run on all of them at once.")
-    command = [SMOKE, "--json", f"--mode={mode}", f"--accelerator={row.accelerator_type}"]
-    if deadline:
-        command.append(f"--deadline={deadline}")
     env = machine_variables() if tpu else {"TPU_SKIP_MDS_QUERY": "1"}
-    outcome = subject.run(Container(command, env, tpu))
-    if outcome.status == _BAD_USAGE and b"it has no accelerator" in outcome.stdout:
+    outcome = subject.run(Container(smoke_suite.command(mode, row, deadline), env, tpu))
+    if outcome.status == smoke_suite.BAD_USAGE and b"it has no accelerator" in outcome.stdout:
         raise InputError(
             f"The smoke suite in {about.name} is too old to know {row.accelerator_type}.",
             "Build or install it again with this tpuenv.",
         )
-    found = _checks(outcome, mode)
+    found = smoke_suite.checks(outcome, mode)
     # An image that has failed already would only fail the same checks again.
     if certificate.level_of(found) != "failed":
-        found += _on_virtual_tpu(subject, row, deadline, has_chips=tpu is not None)
+        project = subject.project or Project(places.bundled())
+        on_virtual_tpu = virtual.Checker(subject.environment, subject.store, project)
+        if tpu is None:
+            found += tuple(on_virtual_tpu.suite(row, deadline))
+        found += tuple(on_virtual_tpu.rehearsals(subject.rehearsals, row))
     # A certificate is published, and its checks quote what the user's own code printed.
     checks = tuple(map(Scrubber(os.environ, subject.environment.env).check, found))
     _require_all_hosts(checks, row)
@@ -200,21 +184,6 @@ def _examine(
         checks=checks,
     )
     return replace(about, predicate=result)
-
-
-def _on_virtual_tpu(
-    subject: _Subject, row: Accelerator, deadline: int | None, has_chips: bool
-) -> tuple[Check, ...]:
-    environment, store = subject.environment, subject.store
-    project = subject.project or Project(places.bundled())
-    checks = []
-    if not has_chips:
-        read = partial(_checks, mode="hardware", is_selection=True)
-        checks = virtual.suite_checks(environment, row, deadline, store, project.os_path, read)
-    return (
-        *checks,
-        *virtual.rehearsals(subject.rehearsals, environment, row, project.folder, store, project.os_path),
-    )
 
 
 def _placement(image: Certificate, asked: str | None, tpu: Tpu | None) -> tuple[Accelerator, Tpu | None]:
@@ -256,36 +225,6 @@ def _require_all_hosts(checks: tuple[Check, ...], row: Accelerator) -> None:
         first.evidence.get("hint") or "Run the command on all of them at once.",
         checks,
     )
-
-
-def _checks(outcome: Outcome, mode: str, is_selection: bool = False) -> tuple[Check, ...]:
-    """Reads the suite's report. If that doesn't account for the exit status, the suite has crashed."""
-    try:
-        report = msgspec.json.decode(outcome.stdout, type=Report)
-    except msgspec.DecodeError:
-        report = Report(mode, busy=False, complete=False, checks=())
-    if report.busy and outcome.status == _BUSY:
-        raise NoVerdict(
-            "The TPU is in use by another process, so nothing was certified.",
-            "Stop that process (`sudo lsof /dev/accel* /dev/vfio/*` names it), then certify again.",
-            report.checks,
-        )
-    # A skip makes the suite end with 1, unless it is for lack of a libtpu.
-    has_skip = any(check.status == "skipped" and "absent" not in check.evidence for check in report.checks)
-    expected_status = 1 if has_skip else 0
-    status_is_explained = outcome.status in (0, expected_status) or any(x.broke for x in report.checks)
-    claims_hardware = any(check.level == "hardware" for check in report.checks)
-    matches_mode = report.mode == mode and (mode == "hardware" or not claims_hardware)
-    if report.checks and (report.complete or is_selection) and matches_mode and status_is_explained:
-        return report.checks
-    crash = Check(
-        name="smoke-suite",
-        status="crashed",
-        level="simulated",
-        message=f"The suite ended with status {outcome.status} and no complete report.",
-        evidence={"status": outcome.status, "output": process.tail(outcome.stderr)},
-    )
-    return (*report.checks, crash)
 
 
 def _missing_from_prefix(lock: Manifest, project: Project) -> Iterator[Check]:
