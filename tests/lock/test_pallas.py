@@ -83,3 +83,11 @@ def test_a_project_gets_the_pair_if_it_uses_torch_xla_and_leaves_jax_open(lines,
     assert read_lock().versions["jax"] == jax
     assert ("pallas" in Path("images/t.toml").read_text()) == (jax == "0.7.1")
     tpuenv("lock", "t", "--check")
+
+
+def test_where_libtpu_is_refused_the_pair_takes_the_parents_pin_for_torch_xla(mirror):
+    packages.publish(mirror.root, packages.wheel("torch-xla", "2.8.1"))
+    locked("jax[tpu]==0.7.2", "torch_xla==2.8.1", name="base")
+    mirror.policy = {"libtpu": 403}
+    lock = locked("jax==0.6.2", extends="base")
+    assert [runtime.version for runtime in lock.runtimes] == ["0.0.17"] * 2 and not lock.unpinned

@@ -295,10 +295,17 @@ class Steering:
                 if LIBTPU not in error.packages:
                     raise
             libtpu.ask_index()
-        if libtpu.is_refused and (pinned := self.catalogue.pinnable(LIBTPU)):
-            # A release with a hash is worth more than a later one that would have none.
-            prefer = {LIBTPU: max(pinned), **prefer}
-        return self.resolver(requirements, constraints, prefer)
+        pinned = self.catalogue.pinnable(LIBTPU) if libtpu.is_refused else ()
+        if not pinned:
+            return self.resolver(requirements, constraints, prefer)
+        # A release with a hash is worth more than a later one that would have none.
+        found = self.resolver(requirements, constraints, {LIBTPU: max(pinned), **prefer})
+        if (version := found.versions.get(LIBTPU)) and version not in pinned:
+            # The rules also accept what a patch release patches, and a parent may have that for torch_xla.
+            patched = [one for one in pinned if one.release[:3] == version.release[:3]]
+            if patched:
+                return self.resolver(requirements, constraints, {**prefer, LIBTPU: max(patched)})
+        return found
 
 
 def _contradiction(rule: Rule, reason: str, also_to_blame: Iterable[str] = ()) -> Contradiction:
