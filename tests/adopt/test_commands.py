@@ -359,7 +359,7 @@ def test_a_requirements_file_follows_pips_rules():
     ]
     assert (found.pre, found.indexes, found.refusals) == (True, [PRIVATE], [])
     assert taken("-e .[tpu]", "requirements/tpu.txt") == "flax jax[tpu]"
-    for line in ("--pre stranger", "./mac ; python_version < '3.12'", "stranger\n--no-index"):
+    for line in ("--pre stranger", "stranger\n--no-index"):
         assert read(line, "r.txt", files).refusals
 
 

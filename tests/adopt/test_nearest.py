@@ -26,7 +26,7 @@ PLACING = st.one_of(
     st.sampled_from(["git+https://x.test/inner", "hg+https://x.test/inner", "-r https://x.test/r.txt"]),
 )
 IGNORED = st.lists(
-    st.sampled_from(["a=1", "b>=>2", "--no-deps", "pip install --user c", "d==${UNSET}"]), unique=True
+    st.sampled_from(["a=1", "b>=>2", "c=>1", "pip install --user e=1", "d==${UNSET}"]), unique=True
 )
 
 

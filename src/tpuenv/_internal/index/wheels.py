@@ -31,13 +31,11 @@ from tpuenv._internal.network.settings import PYPI_FILES
 from tpuenv._internal.utils import logins, parallel, variables
 from tpuenv.errors import DeniedError, ResolutionError
 
-GLIBC_MINOR = 36
-"""The minor version of glibc in Debian 12, which is the image's OS."""
+GLIBC_MINOR = markers.GLIBC_MINOR
 UNPINNED = "unpinned"
 """The hash of a libtpu that the index refuses, while a lock is made. It is never written to a lock."""
 _PYPI_FOLDERS = re.compile(r"/([0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60})/[^/]+\Z")
 """PyPI files a package under its BLAKE2 hash, and most mirrors keep that path."""
-_LEGACY = {17: "manylinux2014_x86_64", 12: "manylinux2010_x86_64", 5: "manylinux1_x86_64"}
 
 
 @dataclass(frozen=True)
@@ -60,19 +58,7 @@ class Platform:
     @cached_property
     def ranks(self) -> dict[tags.Tag, int]:
         """The tags that the image accepts, best first."""
-        platforms = []
-        for minor in range(GLIBC_MINOR, 4, -1):
-            platforms.append(f"manylinux_2_{minor}_x86_64")
-            if minor in _LEGACY:
-                platforms.append(_LEGACY[minor])
-        platforms.append("linux_x86_64")
-        version = Version(self.python).release[:2]
-        abi = f"cp{version[0]}{version[1]}"
-        order = [
-            *tags.cpython_tags(version, [abi], platforms),
-            *tags.compatible_tags(version, abi, platforms),
-        ]
-        return {tag: rank for rank, tag in enumerate(dict.fromkeys(order))}
+        return {tag: rank for rank, tag in enumerate(markers.wheel_tags(self.minor))}
 
 
 def today() -> datetime.date:

@@ -64,6 +64,7 @@ def expanded(own: TargetFile, declared: "Dependencies", parent: Target | None) -
     wanted = [line.requirement for line in declared.lines if line.requirement.name not in out]
     # A bare name adds nothing to the parent's line, and would take its bounds away.
     lines = [str(one) for one in wanted if not (str(one) == one.name and one.name in inherited)]
+    python = own.python or declared.python or (parent.python if parent else "")
     return replace(
         own,
         requirements_from=(),
@@ -76,19 +77,20 @@ def expanded(own: TargetFile, declared: "Dependencies", parent: Target | None) -
         extra_indexes=(*own.extra_indexes, *declared.indexes),
         find_links=(*own.find_links, *declared.links),
         overrides=tuple(dict.fromkeys([*declared.overrides, *own.overrides])),
-        package_indexes=declared.package_indexes | own.package_indexes,
+        package_indexes=declared.package_indexes(python) | own.package_indexes,
         pre=(declared.pre or None) if own.pre is None else own.pre,
     )
 
 
 def with_dependencies(path: Path, own: TargetFile, declared: "Dependencies", parent: Target | None) -> Target:
     """Gives the target with the dependencies added. The parent's bounds go, and its pins stay preferred."""
-    names = {package.name for package in declared.packages}
+    added = declared.packages_for(own.python or declared.python or (parent.python if parent else ""))
+    names = {package.name for package in added}
     base = parent and dataclasses.replace(
         parent, requirements=tuple(_unbounded(one) for one in parent.requirements if one.name not in names)
     )
     made = targets.merge(path, expanded(own, declared, parent), base)
-    packages = {package.name: package for package in (*made.packages, *declared.packages)}
+    packages = {package.name: package for package in (*made.packages, *added)}
     installed = tuple(package for name, package in packages.items() if name not in made.without)
     replaced = (*made.replaced, *(canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in own.instead))
     return dataclasses.replace(made, parent=parent, follows=True, packages=installed, replaced=replaced)

@@ -21,7 +21,7 @@ from tpuenv._internal.lock.start import Options, Start, latest_catalogue
 from tpuenv._internal.model import target
 from tpuenv._internal.model.manifest import Wheel, filename
 from tpuenv._internal.model.project import Project
-from tpuenv._internal.model.target import Target, TargetFile, parse_requirement
+from tpuenv._internal.model.target import MAIN_INDEX, Target, TargetFile, parse_requirement
 from tpuenv._internal.network.downloads import WORKERS, Store
 from tpuenv._internal.new import availability, refusals
 from tpuenv._internal.new.availability import loosened
@@ -65,6 +65,8 @@ class Adoption:
         """The lines whose packages are on another index than the main one, each with its package."""
         self._instead = dict(self.settings.instead)
         self.declared.replace_lines(self._instead)
+        if self.declared.nameless:
+            raise Refused(self.declared.nameless, "Change the lines that name those folders.")
 
     @property
     def kept(self) -> dict[str, Version]:
@@ -91,7 +93,8 @@ class Adoption:
         moving = availability.released(wanted, self.parent, self.project.lock(self.parent))
         unbounded = [str(one) for one in (*moving, *self._released) if one.name not in out]
         # The index must not supply a package with the name of one of the project's own.
-        without = (*content.without, *(package.name for package in declared.packages))
+        own = declared.packages_for(content.python or declared.python or self.parent.python)
+        without = (*content.without, *(package.name for package in own))
         requirements = (*unbounded, *content.requirements)
         content = msgspec.structs.replace(content, requirements=requirements, without=without)
         return requirements_from.expanded(content, declared, self.parent)
@@ -168,7 +171,17 @@ class Adoption:
         for one in self.declared.lines:
             if one.requirement.url:
                 sourced.append((availability.likely_name(one), one, one.requirement.extras))
-        if unknown := set(self.from_index) - {name for name, _, _ in sourced} - self.sourceless.keys():
+        guarded = self.declared.no_fallback | self.declared.unasked
+        freed = {name: MAIN_INDEX for name in self.from_index if name in guarded or "*" in guarded}
+        self.settings = msgspec.structs.replace(
+            self.settings, package_indexes=self.settings.package_indexes | freed
+        )
+        if (
+            unknown := set(self.from_index)
+            - {name for name, _, _ in sourced}
+            - self.sourceless.keys()
+            - freed.keys()
+        ):
             raise InputError(f"No line takes {min(unknown)} from an address.", "Check --from-index.")
         self.sourceless = {name: one for name, one in self.sourceless.items() if name not in self.from_index}
         for name, line, extras in sourced:
@@ -223,7 +236,8 @@ class Adoption:
         catalogue = self.catalogue(store)
         lines = [line for line in self.declared.lines if line.requirement.name not in self._without]
         lines = [line for line in lines if catalogue.platform.applying([line.requirement])]
-        listed = [line for line in lines if not line.requirement.url]
+        placed = {line.requirement.name for line in lines if line.requirement.url}
+        listed = [line for line in lines if line.requirement.name not in placed]
         with_xla = any(requirement.name == "torch-xla" for requirement in self.draft().requirements)
         answers = parallel.each(lambda line: availability.refusal(line, catalogue, with_xla), listed, WORKERS)
         refused = [answer for answer in answers if answer]

@@ -34,6 +34,7 @@ def refusal(line: Line, catalogue: Catalogue, with_xla: bool) -> Refusal | None:
     asked = list(wanted.specifier.filter(offered))
     if not offered:
         reason = f"The index has no package {wanted.name}."
+        reason = " ".join([reason, *catalogue.origins.limits([wanted.name])])
     elif not asked:
         reason = f"The index has no such release of {wanted.name}."
         reason = " ".join([reason, *catalogue.origins.limits([wanted.name])])

@@ -57,6 +57,10 @@ def may_apply(marker: str) -> bool:
     return any(map(Marker(marker).evaluate, environments))
 
 
+def _among(python: str, pythons: frozenset[str]) -> bool:
+    return (python if python in PYTHONS else PYTHONS[-1]) in pythons
+
+
 def unknown_kind(path: Path) -> InputError:
     return InputError(
         f"{path} is not a requirements file, pyproject.toml, setup.py, lock file, environment.yml, "
@@ -84,6 +88,17 @@ class Line:
     requirement: Requirement
     sole_index: str = ""
     """The index or page that takes the place of PyPI for this line, if any does."""
+    other_ranges: tuple[str, ...] = ()
+    """Older versions that the project allows too. A requirement has no way to say `or`."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """The only index that a package may come from, on some Pythons."""
+
+    package: str
+    address: str
+    pythons: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -106,6 +121,13 @@ class Install:
     """Whether the package itself is installed."""
     member: str = ""
     """The member of a uv workspace that `--package` names. It is `*` for all of them."""
+    is_given: bool = False
+    """Whether the user gave the folder with `-r`, where otherwise a line or a command names it."""
+    chosen: tuple[str, ...] = ()
+    """The names from `--extra`, each of which is an extra or else a group."""
+    name: str = ""
+    """The package's name, if the line says it."""
+    marker: str = ""
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -153,13 +175,23 @@ class Dependencies:
     """Whether the lines name every dependency of a dependency too, as a lock file's do."""
     system_packages: dict[str, str] = field(default_factory=dict)
     """Each of Debian's packages, with the line that names it."""
-    package_indexes: dict[str, str] = field(default_factory=dict)
+    bindings: list[Binding] = field(default_factory=list)
+    no_fallback: set[str] = field(default_factory=set)
+    """The packages that the project doesn't take from PyPI. `*` stands for all."""
+    unasked: set[str] = field(default_factory=set)
+    """The packages that the project has a source for, whether or not the chosen lines need them."""
+    nameless: list[Refusal] = field(default_factory=list)
+    """The folders whose package has a computed name. `new` refuses them, and a target only lacks them."""
     overrides: list[str] = field(default_factory=list)
     packages: list[OwnPackage] = field(default_factory=list)
+    package_pythons: dict[str, frozenset[str]] = field(default_factory=dict)
+    """The Pythons for which each of `packages` is installed."""
     folders: list[Install] = field(default_factory=list)
     """The folders of the project that a line installs, and that are still to be read."""
     not_carried: list[str] = field(default_factory=list)
     """What the files ask for, and a target has no place for."""
+    opened: set[str] = field(default_factory=set)
+    """The real path of each file that was read."""
     only_here: str = ""
     """Why another machine couldn't read the same from these files, if that is so."""
 
@@ -170,6 +202,13 @@ class Dependencies:
         except ValueError:
             return True
         return any(f"{python}.0" in allowed or f"{python}.99" in allowed for allowed in ranges)
+
+    def package_indexes(self, python: str) -> dict[str, str]:
+        """Gives each package's index. The first binding counts, so a project's comes before its lock's."""
+        return {x.package: x.address for x in reversed(self.bindings) if _among(python, x.pythons)}
+
+    def packages_for(self, python: str) -> list[OwnPackage]:
+        return [one for one in self.packages if _among(python, self.package_pythons[one.name])]
 
     def state_python(self, origin: object, text: str) -> None:
         """Takes the Python that a file names outright, like `3.10.12`."""
@@ -188,6 +227,7 @@ class Dependencies:
         return real.relative_to(root) if real.is_relative_to(root) else None
 
     def opening(self, path: Path) -> None:
+        self.opened.add(os.path.realpath(path))
         if self.inside(path) is None or not os.path.isfile(path):
             self.only_here = f"{path} is not a file inside the project"
 

@@ -5,27 +5,21 @@ import io
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 from tpuenv._internal.logs import margins, pasted, records
 from tpuenv._internal.requirements import (
     conda_environment,
     listing,
-    lock_files,
-    pyproject,
     requirements_file,
-    setup_py,
 )
 from tpuenv._internal.requirements.commands import dockerfile, notebook, script
-from tpuenv._internal.requirements.declared import Dependencies, Install, shaped, unknown_kind
-from tpuenv._internal.requirements.requirements_file import PACKAGE_FILES
+from tpuenv._internal.requirements.declared import Dependencies, Install, unknown_kind
+from tpuenv._internal.requirements.locks import lock_files
+from tpuenv._internal.requirements.projects import folders
 from tpuenv._internal.utils import files
 from tpuenv.errors import InputError
 
-MAX_FOLDERS = 200
 _TABLE = re.compile(r"^(?:Package +Version|# +Name +Version)", re.MULTILINE | re.IGNORECASE)
 _IN_A_FOLDER = (
     *("requirements*tpu*.txt", "*tpu*requirements*.txt", "requirements/*tpu*.txt", "environment*tpu*.y*ml"),
@@ -41,7 +35,6 @@ class Sources:
     def __init__(self, declared: Dependencies, extras: Sequence[str]) -> None:
         self._declared, self._extras = declared, extras
         self._reader = requirements_file.Reader(declared)
-        self._seen: set[Install] = set()
         self.has_taken_extras = False
 
     def read(self, path: Path) -> None:
@@ -49,7 +42,7 @@ class Sources:
         if os.path.isdir(path):
             self._folder(path)
         elif name in ("setup.py", "setup.cfg") and os.path.isfile(path):
-            self._project(path)
+            self._project(path.with_name("pyproject.toml"))
         elif name.endswith((".toml", "uv.lock", "poetry.lock")):
             self._toml(path)
         elif name.endswith((".yml", ".yaml")):
@@ -61,8 +54,8 @@ class Sources:
     def _folder(self, folder: Path) -> None:
         declared = self._declared
         before = len(declared.lines) + len(declared.refusals) + len(declared.folders)
-        if described := _package_file(folder):
-            self._project(described)
+        if described := requirements_file.is_package(folder):
+            self._project(folder / "pyproject.toml")
         inside = {
             x.relative_to(folder).as_posix().lower(): x
             for p in ("*", "requirements/*")
@@ -77,64 +70,32 @@ class Sources:
             raise InputError(
                 f"{folder} has no file of dependencies that tpuenv knows.", "Give the file with -r."
             )
-        if others := [str(path) for path in found if path.name not in lock_files.NAMES]:
+        unread = [path for path in found if os.path.realpath(path) not in declared.opened]
+        if others := [str(path) for path in unread if path.name not in lock_files.NAMES]:
             declared.notes.append(f"These aren't read, unless you give them with -r: {', '.join(others)}.")
         self._beside(folder)
 
     def _toml(self, path: Path) -> None:
-        data = files.read_toml(path, lock_files.MAX_CHARACTERS)
-        described = _package_file(path.parent)
+        data = lock_files.load(path)
         if not lock_files.is_lock(data):
             if data and not data.keys() & {"project", "tool", "dependency-groups", "build-system"}:
                 raise unknown_kind(path)
-            self._project((described or path) if path.name == "pyproject.toml" else path)
-        elif described and path.name in ("uv.lock", "poetry.lock"):
-            self._project(described, path)
+            self._project(path)
+        elif requirements_file.is_package(path.parent) and path.name in ("uv.lock", "poetry.lock"):
+            self._project(path.with_name("pyproject.toml"), path)
         else:
             self.has_taken_extras = True
             lock_files.read(path, self._extras, self._declared)
 
     def _project(self, path: Path, lock: Path | None = None) -> None:
-        """Reads the file that describes a package, and the lock file that belongs to it."""
-        declared, count = self._declared, len(self._declared.packages)
+        """Reads a package by the path of its `pyproject.toml`, and the lock file that belongs to it."""
         self.has_taken_extras = True
-        self._seen.clear()
-        self._package(path, Install(path.parent, extras=tuple(self._extras)))
-        name = declared.packages[count].name if len(declared.packages) > count else ""
-        self._read_named_folders()
+        install = Install(path.parent, is_given=True, chosen=tuple(self._extras))
+        folders.read(path, install, self._declared, lock or folders.find_lock(path))
         self._beside(path.parent)
-        with shaped(path):
-            root = pyproject.workspace_root(path.parent) or path.parent
-        lock = lock or next((root / x for x in lock_files.NAMES if lock_files.is_anothers(root / x)), None)
-        if lock:
-            declared.notes.append(f"The versions of {lock} are kept.")
-            lock_files.keep_versions(lock, canonicalize_name(name), self._extras, declared)
-
-    def _package(self, path: Path, install: Install) -> list[str]:
-        key = replace(install, folder=Path(os.path.realpath(path)))
-        if key in self._seen:
-            return []
-        self._seen.add(key)
-        if len(self._seen) > MAX_FOLDERS:
-            raise InputError(f"The project has over {MAX_FOLDERS} packages.", "Name one of them with -r.")
-        if path.suffix.lower() == ".toml":
-            return pyproject.read(path, install, self._declared)
-        setup_py.read(path.parent, install.extras, self._declared)
-        return list(install.extras)
 
     def _read_named_folders(self) -> None:
-        declared, locked = self._declared, []
-        self._seen.clear()
-        while declared.folders:
-            install = declared.folders.pop(0)
-            folder = Path(os.path.normpath(install.folder))
-            if not (described := _package_file(folder)):
-                raise InputError(f"The folder {folder} has no pyproject.toml or setup.py.")
-            names = self._package(described, install)
-            if install.tool != "pip" and (lock := folder / f"{install.tool}.lock").is_file():
-                locked.append((lock, names))
-        for lock, names in locked:
-            lock_files.keep_versions(lock, "", names, declared)
+        folders.read_named(self._declared)
 
     def _beside(self, folder: Path) -> None:
         """Reads the small files in which projects name their Python and their system packages."""
@@ -170,26 +131,12 @@ class Sources:
     def _requirements(self, path: Path, text: str) -> None:
         declared = self._declared
         lines, refusals = len(declared.lines), len(declared.refusals)
-        self._reader.read(path, text=text)
+        self._reader.read(path, text, self._read_named_folders)
         unreadable = sum("is not a requirement" in one.reason for one in declared.refusals[refusals:])
         # A few bad lines in a file that is named as requirements are mistakes, and each gets its own message.
         allowed = 10 if path.suffix.lower() in (".txt", ".in") else 0
         if unreadable > max(allowed, len(declared.lines) - lines):
             raise unknown_kind(path)
-
-
-def _package_file(folder: Path) -> Path | None:
-    """Finds the file that describes the folder's package. A `pyproject.toml` may only set up tools."""
-    present = [folder / name for name in PACKAGE_FILES if (folder / name).is_file()]
-    if len(present) > 1 and present[0].suffix == ".toml":
-        with shaped(present[0]):
-            data = pyproject.load(present[0])
-            is_dynamic = "dependencies" in data.get("project", {}).get("dynamic", ())
-            tool = data.get("tool", {})
-            is_described = ("project" in data and not is_dynamic) or "poetry" in tool
-            if not (is_described or "dependencies" in tool.get("setuptools", {}).get("dynamic", {})):
-                return present[1]
-    return present[0] if present else None
 
 
 def _is_log(text: str) -> bool:

@@ -43,24 +43,25 @@ def _asks_for_build(folder: Path, data: Mapping[str, Any]) -> bool:
     return bool(has_settings) or (folder / "setup.py").is_file()
 
 
-def of_pyproject(path: Path, data: Mapping[str, Any], declared: Dependencies) -> None:
+def is_package(data: Mapping[str, Any]) -> bool:
+    """Says whether the `pyproject.toml` with this content lets its project be installed."""
     tool = data.get("tool", {})
-    about = {**tool.get("poetry", {}), **data.get("project", {})}
-    if (
-        "name" not in about
-        or about.get("package-mode") is False
-        or tool.get("uv", {}).get("package") is False
-    ):
-        return
-    is_built = _asks_for_build(path.parent, data) or _has_package(path.parent, about["name"])
-    add(declared, path, about["name"], is_built)
+    return False not in (tool.get("poetry", {}).get("package-mode"), tool.get("uv", {}).get("package"))
 
 
-def add(declared: Dependencies, path: Path, name: str, is_built: bool = True) -> None:
+def is_built(folder: Path, data: Mapping[str, Any], name: str) -> bool:
+    if not is_package(data):
+        return False
+    if "project" not in data and "poetry" not in data.get("tool", {}):
+        return (folder / "setup.py").is_file() or bool(name and (folder / "setup.cfg").is_file())
+    return bool(name) and (_asks_for_build(folder, data) or _has_package(folder, name))
+
+
+def add(declared: Dependencies, path: Path, name: str, is_built: bool, pythons: frozenset[str]) -> None:
     """Notes the package that the file `path` describes."""
-    name = canonicalize_name(name)
     if not NAME.fullmatch(name):
         raise InputError(f"{path} names its package {name[:80]!r}, which pip wouldn't take.", "Rename it.")
+    declared.package_pythons[name] = pythons | declared.package_pythons.get(name, frozenset())
     if any(package.name == name for package in declared.packages):
         return
     folder = declared.inside(path.parent) if is_built else None

@@ -10,15 +10,11 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from tpuenv._internal.compat import releases
 from tpuenv._internal.model.manifest import filename
-from tpuenv._internal.requirements import kinds
+from tpuenv._internal.requirements import addresses, conditions, kinds
 from tpuenv._internal.requirements import listing as listings
+from tpuenv._internal.requirements.addresses import NEEDLESS, VENDORS
 from tpuenv._internal.requirements.declared import Dependencies, Line
 from tpuenv.errors import InputError
-
-_NEEDLESS = re.compile(
-    r"https://(storage\.googleapis\.com/(jax-releases/libtpu_|libtpu-)|pypi\.(python\.)?org/simple)"
-)
-_VENDORS = ("https://download.pytorch.org/", "https://storage.googleapis.com/")
 
 
 def read(
@@ -38,9 +34,33 @@ def read(
             f"{paths[0]} names no package.", "Is it the right file? A pyproject.toml may need --extra."
         )
     _leave_out_needless_indexes(declared)
-    own = {package.name for package in declared.packages}
-    declared.lines = [_from_index(x, declared) for x in declared.lines if x.requirement.name not in own]
+    declared.lines = [
+        _from_index(x, declared) for line in declared.lines for x in _unless_own(line, declared)
+    ]
+    _keep_from_pypi(declared)
+    held = {line.requirement.name for line in declared.constraints}
+    for line in (one for one in declared.lines if one.other_ranges and one.requirement.name not in held):
+        declared.notes.append(f"{line.origin}: of several ranges, the newest is taken: {line.requirement}.")
     return declared
+
+
+def _unless_own(line: Line, declared: Dependencies) -> list[Line]:
+    """Keeps a line only for the Pythons on which no folder of the project is that package."""
+    own = declared.package_pythons.get(line.requirement.name)
+    return conditions.limited(line, conditions.EVERY - own) if own else [line]
+
+
+def _keep_from_pypi(declared: Dependencies) -> None:
+    """Settles `no_fallback`. A package that is tied to a source in another way needn't be in it."""
+    named = [line for line in declared.lines if not line.requirement.url]
+    private = [line for line in named if line.sole_index and not addresses.is_public(line.sole_index)]
+    declared.no_fallback |= {line.requirement.name for line in private}
+    if private and len(private) == len(named):
+        declared.no_fallback.add("*")
+    tied = {line.requirement.name for line in declared.lines if line.requirement.url}
+    tied |= {one.package for one in declared.bindings} | declared.package_pythons.keys()
+    declared.no_fallback -= tied
+    declared.unasked -= tied
 
 
 def _add_freeze(path: Path, declared: Dependencies) -> None:
@@ -52,16 +72,18 @@ def _add_freeze(path: Path, declared: Dependencies) -> None:
 
 
 def _leave_out_needless_indexes(declared: Dependencies) -> None:
-    if any(map(_NEEDLESS.match, declared.links)):
+    if any(map(NEEDLESS.match, declared.links)):
         declared.notes.append("The pages of libtpu builds are left out: each framework gets its own libtpu.")
-    declared.links = [url for url in dict.fromkeys(declared.links) if not _NEEDLESS.match(url)]
-    declared.indexes = [url for url in dict.fromkeys(declared.indexes) if not _NEEDLESS.match(url)]
-    for name, url in list(declared.package_indexes.items()):
-        if _NEEDLESS.match(url):
-            del declared.package_indexes[name]
-        elif name in releases.STACK and url.startswith(_VENDORS):
-            del declared.package_indexes[name]
-            declared.notes.append(f"{name} is taken from the main index, and with no CUDA where that can be.")
+    declared.links = [url for url in dict.fromkeys(declared.links) if not NEEDLESS.match(url)]
+    declared.indexes = [url for url in dict.fromkeys(declared.indexes) if not NEEDLESS.match(url)]
+    for one in list(declared.bindings):
+        if NEEDLESS.match(one.address):
+            declared.bindings.remove(one)
+        elif one.package in releases.STACK and one.address.startswith(VENDORS):
+            declared.bindings.remove(one)
+            declared.notes.append(
+                f"{one.package} is taken from the main index, and with no CUDA where that can be."
+            )
 
 
 def _from_index(line: Line, declared: Dependencies) -> Line:
@@ -71,7 +93,7 @@ def _from_index(line: Line, declared: Dependencies) -> Line:
         version = parse_wheel_filename(filename(wanted.url or ""))[1]
     except InvalidWheelFilename:
         return line
-    if not ((wanted.url or "").startswith(_VENDORS) and releases.find(wanted.name, version)):
+    if not ((wanted.url or "").startswith(VENDORS) and releases.find(wanted.name, version)):
         return line
     declared.notes.append(f"{line.origin}: {wanted.name} {version.public} is taken from the index.")
     marker = f"; {wanted.marker}" if wanted.marker else ""

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from tpuenv._internal.model import markers
+from packaging.utils import canonicalize_name
+
 from tpuenv._internal.model.manifest import filename
 from tpuenv._internal.model.target import MAX_REQUIREMENT, parse_requirement
 from tpuenv._internal.requirements import options, pip_lines
 from tpuenv._internal.requirements.declared import (
-    PYTHONS,
     UNNAMED,
     Dependencies,
     Install,
@@ -111,9 +111,14 @@ def add(
             named, bracket, extras = place.removeprefix("file://").removeprefix("file:").partition("[")
             path = Path(locate(folder / named))
             if os.path.isdir(path):
-                if marker and not all(marker.evaluate(markers.environment(f"{x}.99")) for x in PYTHONS):
-                    raise InputError("A folder can't be installed for only some Pythons: remove the marker.")
-                _add_folder(declared, origin, path, extras or (found["name"] or "").partition("[")[2])
+                name, _, of_name = (found["name"] or "").partition("[")
+                install = Install(
+                    path,
+                    extras=tuple(re.findall(r"[\w.-]+", extras or of_name)),
+                    name=canonicalize_name(name.strip()),
+                    marker=str(marker or ""),
+                )
+                _add_folder(declared, origin, install)
                 return
             url = _local(declared, path)
             name = found["name"] or _name_in(url) + bracket + extras
@@ -146,9 +151,10 @@ def is_package(folder: Path) -> bool:
     return any(os.path.isfile(folder / name) for name in PACKAGE_FILES)
 
 
-def _add_folder(declared: Dependencies, origin: str, folder: Path, extras: str) -> None:
+def _add_folder(declared: Dependencies, origin: str, install: Install) -> None:
+    folder = install.folder
     if is_package(folder):
-        declared.folders.append(Install(folder, extras=tuple(re.findall(r"[\w.-]+", extras))))
+        declared.folders.append(install)
     elif declared.inside(folder) != Path():
         # It may be a submodule that isn't checked out, whose name the index has too.
         raise InputError(f"The folder {folder} has no pyproject.toml or setup.py.")

@@ -16,6 +16,7 @@ from tpuenv._internal.requirements.commands.flow import MAX_COMMANDS
 from tpuenv._internal.requirements.commands.state import TooLong
 from tpuenv._internal.requirements.commands.steps import Change, Remark, Step
 from tpuenv._internal.requirements.declared import UNNAMED, Dependencies, Line, Refusal, may_apply, public
+from tpuenv._internal.requirements.projects import uv
 from tpuenv._internal.requirements.requirements_file import MAX_LINES, Reader
 from tpuenv.errors import InputError
 
@@ -131,6 +132,7 @@ class _Environment:
     def _read(self, change: Change) -> None:
         declared, folder = self._declared, Path(change.folder)
         reader, waiting = Reader(declared, change.disk.locate, folder), len(declared.folders)
+        start = len(declared.lines)
         for line in change.lines:
             reader.line(change.origin, line, folder)
         if not change.has_dependencies:
@@ -142,6 +144,8 @@ class _Environment:
         except InputError as error:
             raise InputError(f"{change.origin}: {error.message}", error.hint) from None
         reader.finish()
+        if change.has_uvs_settings and (configured := _uvs_folder(change, declared)):
+            uv.read_for_pip(configured, declared, start)
 
     def _read_conda(self, change: Change) -> None:
         declared = self._declared
@@ -179,6 +183,21 @@ def _project_at(change: Change, named: Path) -> Path:
     if isinstance(found, str) or not requirements_file.is_package(found):
         raise InputError("There is no pyproject.toml where this command runs.")
     return found
+
+
+def _uvs_folder(change: Change, declared: Dependencies) -> Path | None:
+    """Finds the project's folder whose settings uv sees where the command runs."""
+    named = Path(change.folder)
+    for path in (x / name for x in (named, *named.parents) for name in ("uv.toml", "pyproject.toml")):
+        found = change.disk.find(os.path.normpath(path))
+        if isinstance(found, Path) and found.name == path.name:
+            return found.parent if path.parent == named or declared.inside(found) else None
+        if found is not None and path.name == "uv.toml":
+            raise InputError(
+                f"{change.origin}: uv obeys a uv.toml that the script makes.",
+                "Keep that file in the project under that name, or give its indexes as options.",
+            )
+    return None
 
 
 def _agree(earlier: Line, later: Line) -> bool:

@@ -124,6 +124,7 @@ def _of_pip(command: str, given: Options, change: Change) -> Change:
         projects=tuple(projects),
         upgrades=("*",) if given.has(*_TAKES_THE_NEWEST) else tuple(upgrades),
         has_dependencies=not given.has("--no-deps"),
+        has_uvs_settings=command in ("uv pip install", "uv pip sync") and not given.has("--no-config"),
     )
 
 

@@ -28,6 +28,8 @@ class Change:
     upgrades: tuple[str, ...] = ()
     """The packages that don't stay as they are installed. `*` stands for all that it names."""
     has_dependencies: bool = True
+    has_uvs_settings: bool = False
+    """Whether it obeys the `uv.toml` or the `[tool.uv]` where it runs, as `uv pip` does."""
     place: str = ""
     """The folder that it installs into, if that isn't the system's."""
     folder: str = "/"
