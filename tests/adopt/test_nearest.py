@@ -94,7 +94,7 @@ def test_loosening_a_line_doesnt_hand_its_package_back_to_the_parents_index(base
     packages.publish(tmp_path / "private", packages.wheel("inner", "10.0"))
     with serve(tmp_path / "private") as server:
         said = new(f"--extra-index-url {server.url}/simple", "inner==10", "strict", status=1).err
-    assert "r.txt:2: inner==10" in said and "stranger" in said
+    assert "r.txt:2: inner==10" in said and f"inner is taken only from {server.url}" in said
 
 
 def test_a_folder_that_holds_no_package_is_not_left_out(base):

@@ -38,6 +38,7 @@ SETTINGS = {
     "tests": ["test.py"],
     "files": {"/app": "src"},
     "package-indexes": {"e": "main"},
+    "no-fallback": ["g"],
     "allow-secrets": ["DEMO_TOKEN"],
     "overrides": ["f>1"],
     "compression": "zstd",

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 from pypi_simple import DistributionPackage
 
-from tpuenv._internal.compat.releases import LIBTPU, LIBTPUS
+from tpuenv._internal.compat.releases import LIBTPU, LIBTPUS, STACK
 from tpuenv._internal.index import extra_indexes
 from tpuenv._internal.index.extra_indexes import Extra, canonical, is_vendors
 from tpuenv._internal.index.libtpu_files import LibtpuFiles
@@ -24,6 +24,7 @@ from tpuenv._internal.network.settings import PYPI_FILES
 from tpuenv._internal.utils import logins, parallel, ui
 from tpuenv.errors import NotFoundError, UnreachableError
 
+ANY = "*"
 Listing = tuple[Extra | None, list[DistributionPackage]]
 """An index, with its files of one package. None stands for the main index."""
 
@@ -83,6 +84,7 @@ class Origins:
             (*target.parent.extra_indexes, *target.parent.find_links) if target and target.parent else ()
         )
         self._new = self.named - set(map(canonical, inherited)) if has_new_indexes else set()
+        self._no_fallback = target.no_fallback if target else ()
         self._decided: dict[str, list[Listing]] = {}
 
     def _at(self, address: str) -> Extra | None:
@@ -100,11 +102,31 @@ class Origins:
     def listings(self, package: str) -> list[Listing]:
         """Gives the only files that the package may be chosen from."""
         if package not in self._decided:
-            self._decided[package] = self._decide(package)
+            self._decided[package] = self._without_fallback(package, self._decide(package))
         return self._decided[package]
 
     def is_on_main_alone(self, package: str) -> bool:
         return all(extra is None for extra, _ in self.listings(package))
+
+    def _without_fallback(self, package: str, found: list[Listing]) -> list[Listing]:
+        """Withholds the main index's files of a package that the project doesn't take from there."""
+        is_new = package not in self.earlier and package not in STACK
+        is_guarded = package in self._no_fallback or (is_new and ANY in self._no_fallback)
+        if not is_guarded or package in self.chosen or found[0][0] is not None:
+            return found
+        # An index that lists the main one's files is a mirror, so the project gets those too.
+        if any(extra.files(self.store, package) for extra in self.extras):
+            return found
+        private = [extra for extra in self.extras if not is_vendors(extra.url)]
+        if private and ANY in self._no_fallback:
+            # With no files in place of an error, the resolver can try a release that doesn't need it.
+            return [(private[-1], [])]
+        raise NotFoundError(
+            f"The project doesn't take {package} from the main index, and no source of the target has it.",
+            "Check the project's index and its login, or ask for the package with its source. If you mean "
+            f'the main index\'s, write {package} = "{MAIN_INDEX}" under [package-indexes] in the target, or '
+            f"give `new` --from-index {package}.",
+        )
 
     def _decide(self, package: str) -> list[Listing]:
         if package in self.chosen:

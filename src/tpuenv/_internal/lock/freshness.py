@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuenv._internal.context import project_files
+from tpuenv._internal.index.wheels import Platform
 from tpuenv._internal.lock import project_packages, requirements_from, requirements_txt
 from tpuenv._internal.model import os_pins
 from tpuenv._internal.model.manifest import CODE_LAYER, File, Manifest, OwnPackage, Pin
@@ -90,6 +91,12 @@ def problems(project: Project, target: Target) -> list[str]:
     return [change.text for change in _changes(project, target)]
 
 
+def _meets_constraints(lock: Manifest, target: Target) -> bool:
+    versions = lock.wanted_versions
+    bounds = Platform(lock.interpreter.version, lock.as_of).applying(target.constraints)
+    return all(one.specifier.contains(versions[one.name], True) for one in bounds if one.name in versions)
+
+
 def _changes(project: Project, target: Target) -> list[_Change]:
     if (lock := project.find_lock(target)) is None:
         return [_Change("it has no lock")]
@@ -103,6 +110,9 @@ def _changes(project: Project, target: Target) -> list[_Change]:
     )
     found = []
     for name in now | lock.inputs:
+        # Another tool's lock file gives hundreds of constraints, whose spelling varies with that tool.
+        if name == "constraints" and target.follows and _meets_constraints(lock, target):
+            continue
         if now.get(name) != lock.inputs.get(name):
             found.append(_Change(_SUBJECTS.get(name, f"`{name}`") + " changed", name not in _INHERITED))
     for pin in _own_wheels(lock):

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from tpuenv._internal.compat.releases import LIBTPUS
+from tpuenv._internal.compat.releases import LIBTPUS, STACK
 from tpuenv._internal.model import target as targets
 from tpuenv._internal.model.manifest import OwnPackage
 from tpuenv._internal.model.project import Project
@@ -65,6 +65,8 @@ def expanded(own: TargetFile, declared: "Dependencies", parent: Target | None) -
     # A bare name adds nothing to the parent's line, and would take its bounds away.
     lines = [str(one) for one in wanted if not (str(one) == one.name and one.name in inherited)]
     python = own.python or declared.python or (parent.python if parent else "")
+    # tpuenv chooses the TPU stack, and the parent has chosen its own requirements.
+    guarded = (declared.no_fallback - set(LIBTPUS)) | (declared.unasked - inherited - set(STACK))
     return replace(
         own,
         requirements_from=(),
@@ -78,6 +80,7 @@ def expanded(own: TargetFile, declared: "Dependencies", parent: Target | None) -
         find_links=(*own.find_links, *declared.links),
         overrides=tuple(dict.fromkeys([*declared.overrides, *own.overrides])),
         package_indexes=declared.package_indexes(python) | own.package_indexes,
+        no_fallback=tuple(dict.fromkeys([*sorted(guarded - out), *own.no_fallback])),
         pre=(declared.pre or None) if own.pre is None else own.pre,
     )
 

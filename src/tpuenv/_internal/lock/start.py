@@ -168,7 +168,10 @@ def latest_catalogue(project: Project, target: Target, store: Store, options: Op
     earlier = [*tools_of(*locks), *wheels_of(*locks)]
     wanted = platform.applying([*target.requirements, *target.constraints])
     upgrading = origins.remembered(earlier).keys() if options.upgrade else options.upgrade_packages
-    return Catalogue(store, platform, origins.Origins(store, target, earlier, wanted, upgrading))
+    before, now = locks[-1].manifest.inputs if locks[-1] else {}, freshness.inputs(target, None, "")
+    has_new_indexes = any(before.get(key) != now.get(key) for key in ("extra-indexes", "find-links"))
+    found = origins.Origins(store, target, earlier, wanted, upgrading, has_new_indexes)
+    return Catalogue(store, platform, found)
 
 
 def wheels_of(*locks: Lock | None) -> list[Wheel]:

@@ -68,6 +68,7 @@ class TargetFile(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     overrides: tuple[str, ...] = ()
     compression: str = ""
     rehearsals: dict[str, str | tuple[str, ...]] = {}
+    no_fallback: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,8 @@ class Target:
     """Each path in the image, with the project's file or folder that goes there."""
     package_indexes: dict[str, str] = field(default_factory=dict)
     """Packages, each with the address of the only index that it may come from, or `MAIN_INDEX`."""
+    no_fallback: tuple[str, ...] = ()
+    """Packages that the main index may supply only if another index lists them. `*` is any new one."""
     allow_secrets: tuple[str, ...] = ()
     """The variables, the project's paths and the hosts whose secrets are meant to go in."""
     overrides: tuple[Requirement, ...] = ()
@@ -184,6 +187,7 @@ def merge(path: Path, own: TargetFile, parent: Target | None) -> Target:
             tests=tuple(dict.fromkeys([*base.tests, *map(_project_path, own.tests)])),
             files=base.files | {_image_path(there): _project_path(here) for there, here in own.files.items()},
             package_indexes=base.package_indexes | dict(map(_package_index, own.package_indexes.items())),
+            no_fallback=tuple(sorted({*base.no_fallback, *map(canonicalize_name, own.no_fallback)})),
             allow_secrets=(*base.allow_secrets, *(name.strip() for name in own.allow_secrets)),
             overrides=(*base.overrides, *map(_override, own.overrides)),
             unread=own if own.requirements_from or base.unread else None,
