@@ -24,7 +24,7 @@ VARIED = ("jax", "jaxlib", "libtpu", "torch", "torch-xla", "torchvision", "flax"
 _MACHINE = re.compile(r"(?i)(?<![\w.])(?:v[2-4]|v5e|v5p|v5litepod|v6e|tpu7x)-\d+\b")
 _PYTHON = re.compile(r"(?i)(?<![\w-])(python(?: version)?[ :=]{0,30})(3\.\d+)")
 _PIN = re.compile(r"(?m)^([\w-]+)==(\d[\w.+]*)$")
-_BOUNDS = r"([\w-]+)(?:\[\w+\])?((?:[<>=~!]=?\d[\w.*]*,?)+)(?![\w+])"
+_BOUNDS = r"([\w-]+)(?:\[\w+\])?((?:[<>=~!]=?\d[\w.*]*,?)+)(?![\w+]|\.\w)"
 # A report shows a package by its name, or by one of these.
 _TRACES = {
     "jax": r"jax|flax|optax|chex|orbax|haiku|equinox|initialize backend|falling back to cpu|known backends",

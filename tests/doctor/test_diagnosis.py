@@ -131,7 +131,7 @@ def test_the_target_fits_the_platform_and_has_the_name():
     assert findings("v6e-8", "jax==0.6.2 jaxlib==0.7.0")[0].target == "tpu-vm-v6e"
     assert findings("module 'jax' has no attribute 'tree_map'")[0].target == "kaggle-2024-03"
     assert findings("module 'jax.numpy' has no attribute 'DeviceArray'")[0].target is None
-    assert findings("torch_tpu/x.py", "Error: libtpu not found.")[0].target in (None, "torch-tpu")
+    assert findings("torch_tpu/x.py", "Error: libtpu not found.")[0].target == "torch-tpu"
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,11 @@ def test_the_oracle_refuses_a_false_statement_and_a_run_on_sentence(printed):
     assert list(fix_oracle.faults("jax", printed))
 
 
+def test_no_release_from_before_the_failed_line_is_offered():
+    (found,) = findings(REPORTS["python-too-old"]["text"])
+    assert "0.4.13" not in found.fix + found.check
+
+
 def test_a_command_in_a_check_ends_before_the_next_sentence():
     check = findings(REPORTS["a-locked-project"]["text"])[0].check
     assert "`. Put the same pins" in check

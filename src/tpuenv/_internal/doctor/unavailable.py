@@ -81,10 +81,10 @@ def for_other_python(found: Draft, context: Context, package: str, bounds: Speci
     span = f"{pythons[0]} or later" if pythons[-1] == known.PYTHONS[-1] else f"{pythons[0]} to {pythons[-1]}"
     ending = f", and this is Python {own}." if own else ", on Linux x86-64."
     fixes, check = [], "" if own else f"If the Python is right, `{PLATFORM.runs}` shows what else differs."
-    if own and (usable := known.meeting(package, python=own)):
-        oldest = known.meeting(package, bounds)[0]
-        nearest = next((version for version in usable if version >= oldest), usable[-1])
-        change = f"ask for {display(package)} {nearest}, the nearest release for this Python"
+    oldest = known.meeting(package, bounds)[0]
+    # A later release often does as well. An earlier one lacks what the line was written for.
+    if own and (later := [version for version in known.meeting(package, python=own) if version > oldest]):
+        change = f"ask for {display(package)} {later[0]}, the nearest release for this Python"
         check = f"Or {change}."
         if "notebook" in context.facts:
             fixes, check = [Fix(advice=f"A notebook's Python is fixed, so {change}.")], ""
