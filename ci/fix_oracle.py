@@ -23,7 +23,8 @@ MACHINES = ("v2-8", "v3-32", "v4-8", "v4-64", "v5litepod-4", "v5p-8", "v6e-1", "
 VARIED = ("jax", "jaxlib", "libtpu", "torch", "torch-xla", "torchvision", "flax", "numpy", "scipy", "optax")
 _MACHINE = re.compile(r"(?i)(?<![\w.])(?:v[2-4]|v5e|v5p|v5litepod|v6e|tpu7x)-\d+\b")
 _PYTHON = re.compile(r"(?i)(?<![\w-])(python(?: version)?[ :=]{0,30})(3\.\d+)")
-_PIN = re.compile(r"(?m)^([\w-]+)==(\d[\w.+]*)$")
+_PIN = re.compile(r"([\w.-]+)==(\d[\w.+]*\w)(?!\S)")
+_FREEZE = re.compile(r"(?m)^[\w.-]+==.*")
 _BOUNDS = r"([\w-]+)(?:\[\w+\])?((?:[<>=~!]=?\d[\w.*]*,?)+)(?![\w+]|\.\w)"
 # A report shows a package by its name, or by one of these.
 _TRACES = {
@@ -67,10 +68,12 @@ def _only(values: list[str]) -> str | None:
 
 def _frozen(report: str) -> dict[str, Version]:
     """Gives the pins of a freeze, without those that any other line may contradict."""
-    found = {}
-    for name, version in _PIN.findall(report):
-        others = re.findall(rf"(?i){re.sub('[-_]', '.', name)}\W[^\d\n]{{0,30}}(\d+\.\d[\w.+]*)", report)
-        if set(others) == {version}:
+    found, report = {}, re.sub(r" requires \S+", "", report)
+    for name, version in _PIN.findall(" ".join(_FREEZE.findall(report))):
+        others = re.findall(
+            rf"(?i)(?<![\w-]){re.sub('[-_]', '.', name)}(?![\w-])[^\d\n]{{0,30}}(\d+\.\d[\w.+]*)", report
+        )
+        if releases(_name(name)) and set(others) == {version}:
             found[_name(name)] = Version(version)
     return found
 
@@ -149,7 +152,13 @@ def _leaves_the_report(report: str, command: str) -> Iterator[str]:
             is_held = is_held or any(
                 part.version.strip(".*") in report for part in one.specifier if part.operator == "=="
             )
-            if not is_held and not any(one.specifier.filter(allowed)) and "+" not in str(one):
+            exact = [
+                part.version for part in one.specifier if part.operator == "==" and "*" not in part.version
+            ]
+            inside = (
+                SpecifierSet(bounds.rstrip(",.")).filter(exact) if exact else one.specifier.filter(allowed)
+            )
+            if not is_held and not any(inside):
                 yield f"it breaks {name}{bounds}"
 
 

@@ -79,6 +79,8 @@ def test_doctor_and_the_oracle_each_refuse_a_bad_fix(text, fix, reason, fault):
         ("opt-einsum==3.4.0", Fix(removes=("tensorflow",)), "not installed"),
         ("jax on v6e-8", Fix(installs=("jax==0.4.23",)), "older than the chip"),
         ("Python 3.12.4", Fix(python="3.12"), "the Python that failed"),
+        ("vllm serve", Fix(installs=("jax[tpu]",)), "has no jax"),
+        ("- Flax version (CPU?/GPU?/TPU?): not installed (NA)", Fix(installs=("flax",)), "has no flax"),
         ("import tensorflow", Fix(target="colab"), "none of the target's"),
     ],
 )

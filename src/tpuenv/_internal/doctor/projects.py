@@ -63,6 +63,9 @@ def is_pythons_own(module: str) -> bool:
 def mentioned(text: str) -> set[str]:
     """Names the known projects that a text has as a word."""
     text = text.lower().replace("_", "-")
+    if "not installed" in text:
+        # Environment reports have a line for each package that they looked for.
+        text = re.sub(r"(?m)^.{0,80} version.{0,40}not installed", "", text)
     names = (name for name in (*_KNOWN, "orbax", "vllm") if name in text)
     return {name for name in names if re.search(rf"(?<![a-z]){name}(?![a-z])", text)}
 
@@ -72,7 +75,9 @@ def with_implied(shown: Iterable[str]) -> set[str]:
     found = list(shown)
     # The list grows as it is walked.
     for name in found:
-        found += [other for other in (*_PARTS.get(name, ()), *_ever_needed(name)) if other not in found]
+        found += [other for other in _PARTS.get(name, ()) if other not in found]
+    for name in found:
+        found += [other for other in _ever_needed(name) if other not in found]
     return set(found)
 
 
