@@ -1,5 +1,9 @@
-"""For generated projects, a lock has the very packages that the real `uv sync` installs."""
+"""For generated projects, a lock has the very packages that the real `uv sync` installs.
 
+`PROJECTS=40` makes it a longer run.
+"""
+
+import os
 import random
 import shutil
 from pathlib import Path
@@ -17,7 +21,7 @@ OPTIONS = [
     *("", "--extra one", "--all-extras", "--no-dev", "--group lint", "--only-group lint"),
     *("--all-extras --no-extra one --all-groups", "--package member", "--all-packages"),
 ]
-SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(2, 40))]
+SEEDS = range(int(os.environ.get("PROJECTS", "2")))
 
 
 def publish(chance, mirror, private, is_mirror):

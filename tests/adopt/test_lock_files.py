@@ -140,6 +140,12 @@ def test_a_lock_file_that_is_behind_its_project_gives_way():
     assert applying(found.lines)[1] == "tool @ git+https://x.test/tool@next"
 
 
+def test_a_line_keeps_its_login_and_its_new_address():
+    changed = PYPROJECT.replace("//x.test/tool", "//${TOKEN}@x.test/tool").replace("blob-1", "blob-2")
+    found = read({"pyproject.toml": changed, "uv.lock": UV_LOCK})
+    assert applying(found.lines)[1:] == [TOOL.replace("//", "//${TOKEN}@"), BLOB.replace("blob-1", "blob-2")]
+
+
 POETRY_LOCK = f"""
 package = [
     {{ name = "flax", version = "0.8.2", groups = ["main"] }},

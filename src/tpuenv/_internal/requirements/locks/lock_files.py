@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -136,7 +136,10 @@ def keep_versions(path: Path, selection: Selection, declared: Dependencies, star
                 outdated.append(row.name)
             elif row.place and any(line.requirement.url for line in asked):
                 for line in (one for one in asked if "://" in row.place):
-                    line.requirement.url = declared.address(row.place)
+                    # A lock holds no login, so the line keeps its own.
+                    address, login = logins.split(declared.address(row.place))
+                    login = logins.split(line.requirement.url or "")[1] or login
+                    line.requirement.url = logins.join(address, login)
             elif row.place:
                 _add(row, path, declared)
             else:
@@ -155,6 +158,8 @@ def _take_range(row: Locked, line: Line) -> bool:
         locked, (asked_path, _, ref) = urlsplit(repository), address.path.partition("@")
         is_same = (address.hostname, _bare(asked_path)) == (locked.hostname, _bare(locked.path))
         return is_same and (ref or "HEAD") == (row.ref or "HEAD")
+    if asked.url and "://" in row.place:
+        return _bare(logins.split(asked.url)[0]) == _bare(row.place)
     if asked.url or (row.place and not row.is_of_index):
         return bool(row.place and asked.url)
     for allowed in (asked.specifier, *map(SpecifierSet, line.other_ranges)):
@@ -164,5 +169,6 @@ def _take_range(row: Locked, line: Line) -> bool:
     return False
 
 
-def _bare(path: str) -> str:
-    return path.lower().rstrip("/").removesuffix(".git")
+def _bare(address: str) -> str:
+    """Leaves out what two spellings of one address may differ in."""
+    return unquote(address.partition("#")[0]).lower().rstrip("/").removesuffix(".git")

@@ -78,7 +78,9 @@ def _of_poetry_1(data: Table, selection: Selection, asked: Collection[str]) -> I
                 continue
             found = replace(found, marker=conditions.marker_for(reached[found.name]))
         # Poetry chooses among several versions only as it installs.
-        yield found if counts[canonicalize_name(found.name)] == 1 else replace(found, version="", place="")
+        if counts[canonicalize_name(found.name)] > 1 and not found.place:
+            found = replace(found, version="")
+        yield found
 
 
 def _roots(data: Table, selection: Selection, edges: dict[str, list[tuple[str, Pythons]]]) -> list[str]:
