@@ -154,6 +154,7 @@ def test_what_cant_be_known_is_named(script, said):
         ("pip install numpy<2", "a.sh:1: The shell takes <2 for a file"),
         ("[ $# = 1 ] || exit 2\npip install a", "a.sh:1: Run with no arguments"),
         ("cd /; uv sync", "a.sh:1: "),
+        ("echo x > ~/.config/uv/uv.toml; uv pip install a", "obeys a uv.toml"),
         ("f() { f; }; f", "nests too deeply"),
         ("A=ab\n" + "A=$A$A\n" * 40, "over 1 MB"),
         ("A='1 2 3 4 5 6 7 8 9'\n" + "for x in $A; do " * 9 + ":" + "; done" * 9, "over 20,000 commands"),
@@ -167,7 +168,7 @@ def test_a_script_that_cant_be_followed(script, said):
 def test_what_isnt_taken_is_listed():
     found = read(
         """T=tpu
-        apt-get install -qq -o A::b=c -t bookworm-backports git=1:2 curl/stable
+        apt-get install -qq -o A::b=c -t bookworm-backports git=1:2 curl/stable gcc && apt purge -y gcc
         if [ $T = gpu ]; then pip install cupy; fi
         lspci && apt-get install -y pciutils
         pip install six>=1.16 --no-deps
@@ -220,6 +221,11 @@ def test_an_index_in_place_of_pypi_governs_only_its_own_command(script):
     assert found.indexes == [PRIVATE]
 
 
+def test_a_later_command_doesnt_move_a_private_package_to_pypi():
+    found = read(f"pip install -i {PRIVATE} inner==1; pip install -U inner==2")
+    assert [(str(x.requirement), x.sole_index) for x in found.lines] == [("inner", PRIVATE), ("inner==2", "")]
+
+
 def test_an_index_beside_pypi_and_pre_releases():
     found = read(f"uv pip install --index corp={PRIVATE} --prerelease=allow inner")
     assert (found.indexes, found.pre, found.lines[0].sole_index) == ([PRIVATE], True, "")
@@ -236,6 +242,7 @@ FROM python:3.10 AS docs
 RUN pip install sphinx six==1.12.0 && apt-get install -y make
 FROM $BASE
 """
+SYNCED = "FROM a\nWORKDIR /app\nCOPY . .\nRUN %s\nFROM b\n"
 BUILDER = """FROM python:3.12 AS build
 RUN pip install hatch && python -m venv /opt/venv
 ENV PATH="/opt/venv/bin:$PATH"
@@ -251,6 +258,8 @@ FROM debian
         (STAGES, "six==1.16.0"),
         (STAGES + "COPY --from=docs /html /html", "six==1.16.0"),
         (BUILDER + "COPY --from=build /opt/venv /opt/venv", "six"),
+        (SYNCED % "uv sync --no-dev && uv pip install six" + "COPY --from=0 /app /app", "flax six"),
+        (SYNCED % "poetry install --only main" + "COPY --from=0 /usr/local /usr/local", "flax"),
         (BUILDER + "COPY --from=0 /extra /x", "idna"),
         (BUILDER + "COPY --from=build /usr/local/lib/python3.12/site-packages /x", "hatch"),
         (BUILDER + "COPY --from=build /src/requirements.txt /r.txt\nRUN pip install -r /r.txt", "below"),

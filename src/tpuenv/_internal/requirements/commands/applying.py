@@ -8,10 +8,12 @@ from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tpuenv._internal.requirements import conda_environment, requirements_file
+from tpuenv._internal.requirements.commands import unknown
 from tpuenv._internal.requirements.commands.flow import MAX_COMMANDS
 from tpuenv._internal.requirements.commands.state import TooLong
 from tpuenv._internal.requirements.commands.steps import Change, Remark, Step
@@ -22,6 +24,10 @@ from tpuenv.errors import InputError
 
 # A target has an interpreter and Python packages of its own, and no use for a GPU's libraries.
 _NOT_FROM_DEBIAN = re.compile(r"(lib)?python[\d.]*(-.*)?|(nvidia|cuda|libcudnn|libnccl).*")
+_UVS_OWN_SETTINGS = (
+    *("/etc/uv/uv.toml", "/root/.config/uv/uv.toml"),
+    f"/{unknown.variable('HOME')}/.config/uv/uv.toml",
+)
 
 
 @contextmanager
@@ -63,6 +69,9 @@ def apply(steps: Sequence[Step], declared: Dependencies, read_folders: Callable[
             refusals.setdefault((step.origin, step.text), step)
         elif isinstance(step, Remark):
             _remark(step, declared)
+        elif step.action == "apt-remove":
+            for name in step.lines:
+                declared.system_packages.pop(name, None)
         elif step.action == "apt":
             _apt(step, declared)
         else:
@@ -115,13 +124,10 @@ class _Environment:
             self.removed = {name: origin for name, origin in self.removed.items() if name not in names}
         if change.action == "sync":
             earlier = [line for line in earlier if line.requirement.name in names]
-        for line in declared.constraints[self._first_constraint :]:
-            # A constraint moves an installed package only if that is a dependency, which is then unknown.
-            bounds = [x for x in bounds if x.requirement.name != line.requirement.name or _agree(x, line)]
-        for line in later:
-            is_upgraded = {"*", line.requirement.name} & set(map(canonicalize_name, change.upgrades))
-            earlier = _after(earlier, line, bool(is_upgraded))
-            bounds = [x for x in _after(bounds, line, bool(is_upgraded)) if x.requirement.specifier]
+        # A constraint holds only for its own command, so a later one that contradicts it takes its place.
+        bounds = _after(bounds, declared.constraints[self._first_constraint :], ())
+        bounds = [line for line in _after(bounds, later, change.upgrades) if line.requirement.specifier]
+        earlier = _after(earlier, later, change.upgrades)
         declared.lines[self._first_line :] = _without_repeats(earlier, later)
         declared.constraints[self._first_constraint : self._first_constraint] = bounds
         if len(declared.lines) - self._first_line > MAX_LINES:
@@ -188,62 +194,67 @@ def _project_at(change: Change, named: Path) -> Path:
 def _uvs_folder(change: Change, declared: Dependencies) -> Path | None:
     """Finds the project's folder whose settings uv sees where the command runs."""
     named = Path(change.folder)
-    for path in (x / name for x in (named, *named.parents) for name in ("uv.toml", "pyproject.toml")):
+    paths = [x / name for x in (named, *named.parents) for name in ("uv.toml", "pyproject.toml")]
+    for path in [*map(Path, _UVS_OWN_SETTINGS), *paths]:
         found = change.disk.find(os.path.normpath(path))
-        if isinstance(found, Path) and found.name == path.name:
+        if isinstance(found, Path) and found.name == path.name and path in paths:
             return found.parent if path.parent == named or declared.inside(found) else None
         if found is not None and path.name == "uv.toml":
             raise InputError(
-                f"{change.origin}: uv obeys a uv.toml that the script makes.",
-                "Keep that file in the project under that name, or give its indexes as options.",
+                f"{change.origin}: uv obeys a uv.toml that the file puts in place.",
+                "Keep that in the project's folder, or give its indexes as options.",
             )
     return None
 
 
-def _agree(earlier: Line, later: Line) -> bool:
-    """Says whether some version meets both lines."""
-    return not (earlier.requirement.specifier & later.requirement.specifier).is_unsatisfiable()
+def _by_name(lines: Sequence[Line]) -> dict[str, list[Line]]:
+    found: dict[str, list[Line]] = {}
+    for line in lines:
+        found.setdefault(line.requirement.name, []).append(line)
+    return found
 
 
-def _after(earlier: Sequence[Line], later: Line, is_upgraded: bool) -> list[Line]:
-    """Gives what is left of the earlier lines. pip keeps an installed version that meets the later line."""
-    wanted, left = later.requirement, []
-    is_for_here = wanted.name != UNNAMED and may_apply(str(wanted.marker or ""))
+def _after(earlier: Sequence[Line], later: Sequence[Line], upgrades: Sequence[str]) -> list[Line]:
+    """Gives the earlier lines, each without its version or address if a later line replaces that."""
+    upgraded, by_name, left = set(map(canonicalize_name, upgrades)), _by_name(later), []
     for line in earlier:
-        if (
-            line.requirement.name != wanted.name
-            or not is_for_here
-            or (line.requirement.url and not (wanted.url or wanted.specifier))
-        ):
-            left.append(line)
-        elif wanted.url or is_upgraded or line.requirement.url or not _agree(line, later):
-            # The packages that an extra brought in stay installed.
+        name = line.requirement.name
+        is_upgraded = "*" in upgraded or name in upgraded
+        if any(_replaces(one.requirement, line.requirement, is_upgraded) for one in by_name.get(name, ())):
+            # The line stays, since the packages that its extras brought in stay installed.
             bare = copy(line.requirement)
             bare.specifier, bare.url = SpecifierSet(), None
-            left.append(replace(line, requirement=bare, sole_index=""))
-        else:
-            left.append(line)
+            line = replace(line, requirement=bare)
+        left.append(line)
     return left
+
+
+def _replaces(later: Requirement, earlier: Requirement, is_upgraded: bool) -> bool:
+    """pip keeps an installed version that meets the later line."""
+    if later.name == UNNAMED or not may_apply(str(later.marker or "")):
+        return False
+    if later.url or earlier.url:
+        # The version at an address is unknown here, so that stays unless the command asks for another.
+        return bool(later.url or (later.specifier and is_upgraded))
+    return is_upgraded or (earlier.specifier & later.specifier).is_unsatisfiable()
 
 
 def _without_repeats(earlier: Sequence[Line], later: Sequence[Line]) -> list[Line]:
     """Leaves out each line that adds nothing to one of another command."""
 
-    def covers(line: Line, other: Line) -> bool:
-        ours, theirs = line.requirement, other.requirement
-        if theirs.name == UNNAMED or theirs.url or ours.marker not in (None, theirs.marker):
-            return False
-        pins = [one.version for one in ours.specifier if one.operator == "==" and "*" not in one.version]
-        is_met = (
-            theirs.specifier.contains(pins[0], True) if pins else {*theirs.specifier} <= {*ours.specifier}
-        )
-        return is_met and theirs.extras <= ours.extras
-
     def left(lines: Sequence[Line], others: Sequence[Line]) -> list[Line]:
-        by_name: dict[str, list[Line]] = {}
-        for other in others:
-            by_name.setdefault(other.requirement.name, []).append(other)
-        return [x for x in lines if not any(covers(y, x) for y in by_name.get(x.requirement.name, ()))]
+        by_name = _by_name(others)
+        return [x for x in lines if not any(_covers(y, x) for y in by_name.get(x.requirement.name, ()))]
 
     later = left(later, earlier)
     return [*left(earlier, later), *later]
+
+
+def _covers(line: Line, other: Line) -> bool:
+    ours, theirs = line.requirement, other.requirement
+    if theirs.name == UNNAMED or theirs.url or not theirs.extras <= ours.extras:
+        return False
+    if ours.marker not in (None, theirs.marker) or other.sole_index not in ("", line.sole_index):
+        return False
+    pins = [one.version for one in ours.specifier if one.operator == "==" and "*" not in one.version]
+    return theirs.specifier.contains(pins[0], True) if pins else {*theirs.specifier} <= {*ours.specifier}

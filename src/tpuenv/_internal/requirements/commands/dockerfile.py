@@ -22,6 +22,7 @@ from tpuenv._internal.utils import ui
 _PYTHON_IMAGE = re.compile(r"(?:^|/)python:(3\.\d+)|[:-]python(3\.\d+)")
 _CHANGE_NOTHING = ("LABEL", "MAINTAINER", "SHELL", "EXPOSE")
 _FOR_THE_CONTAINER = ("CMD", "ENTRYPOINT", "HEALTHCHECK", "ONBUILD")
+_OF_PYTHON_PACKAGES = ("install", "uninstall", "sync", "conda")
 _PLATFORM = {"TARGETPLATFORM": "linux/amd64", "TARGETOS": "linux", "TARGETARCH": "amd64"}
 _SYSTEMS_PACKAGES = re.compile(r"/(usr(/local)?(/lib(/python[\d.]*)?)?|opt/conda.*)?|.*/(site|dist)-packages")
 
@@ -169,18 +170,14 @@ class _Build:
         if stage is None:
             return
         copied = copied.removesuffix("/*")
-        taken: list[Step] = []
-        for step in stage.steps:
-            if isinstance(step, Change) and step.action not in ("apt", "index"):
-                taken += [step] * _holds(copied, step.place)
-        if not (
-            taken or _SYSTEMS_PACKAGES.fullmatch(copied) or any(_holds(copied, x) for x in stage.environments)
-        ):
+        installs = [x for x in stage.steps if isinstance(x, Change) and x.action in _OF_PYTHON_PACKAGES]
+        taken = {id(step) for step in installs if any(_holds(copied, place) for place in step.places)}
+        if not (taken or any(_holds(copied, place) for place in ("", *stage.environments))):
             return
         # A refusal or a remark may be about those packages too.
-        known, wanted = {id(step) for step in self._state.steps}, {id(step) for step in taken}
+        known = {id(step) for step in self._state.steps}
         for step in stage.steps:
-            if id(step) not in known and (id(step) in wanted or not isinstance(step, Change)):
+            if id(step) not in known and (id(step) in taken or not isinstance(step, Change)):
                 self._state.steps.append(step)
 
     def _run(self, origin: str, instruction: Instruction) -> None:

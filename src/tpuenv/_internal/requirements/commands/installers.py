@@ -19,12 +19,17 @@ from tpuenv.errors import InputError
 
 _TOOLS = {"apt-get": "apt", "mamba": "conda", "micromamba": "conda"}
 _SAME_AS_INSTALL = ("conda create", "conda env create", "conda env update", "poetry sync", "apt reinstall")
+_APT_REMOVALS = ("apt remove", "apt purge")
 _DOES_NOTHING = (
     *("--dry-run", "--help", "--version", "--check", "--download-only", "--print-uris", "--only-upgrade"),
     *("--simulate", "--just-print", "--no-act", "--recon", "-s", "-d"),
 )
 _TAKES_THE_NEWEST = ("--upgrade", "--force-reinstall", "--ignore-installed", "--reinstall")
-_FROM_VARIABLES = (*pip_lines.FOLLOWED, *pip_lines.NOT_CARRIED, *pip_lines.REFUSED, "--prerelease")
+_FROM_VARIABLES = (
+    *(*pip_lines.FOLLOWED, *pip_lines.NOT_CARRIED, *pip_lines.REFUSED, "--prerelease", "--no-config"),
+    *("--no-dev", "--no-group", "--no-default-groups", "--no-install-project", "--project", "--directory"),
+    *("--target", "--prefix", "--user", "--system"),
+)
 # These install the other packages, and a target has no need of them.
 _INSTALLER = re.compile(r"(?i)(pip|uv|poetry)([=<>!~ ][^@]*)?")
 _PIP_SETTINGS = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
@@ -33,13 +38,13 @@ _PIP_SETTINGS = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "~/.pip/pip.conf", "~
 def run(call: Call, state: State) -> Status | None:
     """Gives None for any other command than one that installs or removes packages."""
     tool = re.sub(r"[\d.]+$", "", _TOOLS.get(call.program, call.program))
-    for command in (*options.tables(), *_SAME_AS_INSTALL):
+    for command in (*options.tables(), *_SAME_AS_INSTALL, *_APT_REMOVALS):
         arguments = _after(command, tool, call.arguments)
         if arguments is None:
             continue
         command = f"{tool} install" if command in _SAME_AS_INSTALL else command
         try:
-            given = options.parse(command, arguments)
+            given = options.parse("apt install" if command in _APT_REMOVALS else command, arguments)
             if not given.has(*_DOES_NOTHING):
                 _add_steps(command, given, call, state)
         except InputError as error:
@@ -65,6 +70,9 @@ def _after(command: str, tool: str, words: tuple[str, ...]) -> list[str] | None:
 
 def _add_steps(command: str, given: Options, call: Call, state: State) -> None:
     change = Change(call.origin, "install", (), folder=state.folder, disk=state.disk)
+    if command in _APT_REMOVALS:
+        state.steps.append(replace(change, action="apt-remove", lines=tuple(given.values(ARGUMENT))))
+        return
     if command == "apt install":
         if given.has("-t", "--target-release", "--default-release"):
             state.not_carried(call.origin, "apt's choice of a release; packages come from Debian 12")
@@ -82,12 +90,17 @@ def _add_steps(command: str, given: Options, call: Call, state: State) -> None:
     if not (command.startswith("poetry") or given.has("--isolated")):
         settings = _pip_settings(state, variables) if command.startswith("pip") else {}
         implied = options.of_variables(command, settings | variables).given
-        wanted = (*_FROM_VARIABLES, "--no-dev", "--no-group", "--target", "--prefix", "--user", "--system")
-        given = Options((*(one for one in implied if one[0] in wanted), *given.given))
+        given = Options((*(one for one in implied if one[0] in _FROM_VARIABLES), *given.given))
     folder = state.path(given.last("--directory"))
     for text in pip_lines.not_carried(given):
         state.not_carried(call.origin, text)
-    change = replace(change, folder=folder, place=_place(command, given, call, state, variables))
+    place = _place(command, given, call, state, variables)
+    change = replace(change, folder=folder, places=(place,))
+    if command == "uv sync":
+        state.environments += (place,)
+    elif command == "poetry install" and not place:
+        # Poetry's settings decide between these two.
+        change = replace(change, places=("", state.path(".venv")))
     if command in ("uv sync", "poetry install"):
         project = Path(folder, given.last("--project"))
         install = _of_uv(project, given) if command == "uv sync" else _of_poetry(project, given)
@@ -203,8 +216,7 @@ def _place(command: str, given: Options, call: Call, state: State, variables: di
     programs += variables.get("PATH", "").split(":")
     programs += ["./.venv"] * command.startswith("uv")
     paths = [state.path(one) + "/" for one in programs if "/" in one]
-    found = next((x for path in paths for x in state.environments if path.startswith(f"{x}/")), "")
-    return found or (state.path(".venv") if command == "poetry install" else "")
+    return next((x for path in paths for x in state.environments if path.startswith(f"{x}/")), "")
 
 
 def _pip_settings(state: State, variables: dict[str, str]) -> dict[str, str]:
@@ -213,9 +225,7 @@ def _pip_settings(state: State, variables: dict[str, str]) -> dict[str, str]:
     home = state.variables.get("HOME") or unknown.variable("HOME")
     for name in filter(None, (*_PIP_SETTINGS, variables.get("PIP_CONFIG_FILE"))):
         path = state.path(name.replace("~", str(home)))
-        found = state.disk.find(path)
-        # This machine's own settings are no part of the project.
-        if found is None or (name in _PIP_SETTINGS and found == Path(path)):
+        if state.disk.find(path) is None:
             continue
         located = state.disk.locate(Path(path))
         try:

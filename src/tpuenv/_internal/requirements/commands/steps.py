@@ -20,7 +20,7 @@ class Change:
     """One command of an installer."""
 
     origin: str = field(compare=False)
-    action: Literal["install", "uninstall", "sync", "index", "apt", "conda"]
+    action: Literal["install", "uninstall", "sync", "index", "apt", "apt-remove", "conda"]
     lines: tuple[str, ...]
     """Its packages and options, as a requirements file would have them."""
     projects: tuple[Install, ...] = ()
@@ -30,8 +30,8 @@ class Change:
     has_dependencies: bool = True
     has_uvs_settings: bool = False
     """Whether it obeys the `uv.toml` or the `[tool.uv]` where it runs, as `uv pip` does."""
-    place: str = ""
-    """The folder that it installs into, if that isn't the system's."""
+    places: tuple[str, ...] = ("",)
+    """The folders that it may install into. An empty one stands for the system's."""
     folder: str = "/"
     disk: Disk = field(default=Disk(), compare=False)
 
@@ -92,6 +92,8 @@ def _doubted(step: Step, test: Test) -> Iterator[Step]:
         yield Remark(step.origin, "not-carried", f"Python {step.text}, which depends on {test}")
     elif not isinstance(step, Change) or step.action == "index" or not (step.lines or step.projects):
         yield step
+    elif step.action == "apt-remove":
+        return
     elif step.action == "apt":
         yield Remark(step.origin, "not-carried", f"{' '.join(step.lines)}, if {test} asks for them")
     else:
