@@ -95,13 +95,14 @@ class Tester:
         ]
 
     def bounds(self, name: str, before: SpecifierSet) -> str | None:
-        """Gives None if no release works. `before` is the last jax's answer, and is tried first."""
+        """Gives None if no bounds are found. `before` is the last jax's answer, and is tried first."""
         allowed, works = self._allowed(name), cache(partial(self.works, name))
         dates = [companions.table()[name][version].date or self._day for version in allowed]
         own = max((i for i, date in enumerate(dates) if date <= self._day), default=0)
         anchor = next((v for v in allowed[own : own + _NEAREST] if works(v)), None)
         if anchor is None:
-            return None
+            # If even the newest release fails, only one that is yet to come can work.
+            return f">{allowed[-1]}" if 0 < len(allowed) <= own + _NEAREST else None
         found = []
         older, newer = [v for v in reversed(allowed) if v < anchor], [v for v in allowed if v > anchor]
         for sign, outwards in ((">", older), ("<", newer)):

@@ -19,6 +19,7 @@ from tpuenv._internal.compat import companions, releases
 from tpuenv._internal.compat.releases import Release
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.utils import files, parallel, ui
+from tpuenv.errors import DeniedError
 
 OLDEST = {
     "jax": "0.2.10",
@@ -87,8 +88,14 @@ def files_by_version(store: Store, package: str, oldest: str) -> dict[Version, l
 
 
 def releases_of_framework(store: Store, package: str) -> dict[str, Release]:
-    by_version = files_by_version(store, package, OLDEST[package])
     known = dict(releases.table().get(package, {}))
+    try:
+        by_version = files_by_version(store, package, OLDEST[package])
+    except DeniedError:
+        if package != releases.LIBTPU:
+            raise
+        ui.warn(f"the index refuses {package}, so its table stays as it is")
+        by_version = {}
     new = [version for version in by_version if version not in known]
     known |= zip(
         new, parallel.each(lambda v: describe_framework(store, package, by_version[v]), new, 4), strict=True

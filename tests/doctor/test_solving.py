@@ -129,10 +129,19 @@ def test_the_command_is_for_the_users_installer():
     assert first("$ uv pip freeze", "jax==0.4.20", "scipy==1.14.0").fix.startswith("uv pip install")
 
 
+def awaits_a_release(jax, name):
+    """Says whether this is the newest jax, and even the library's newest release was seen to fail with it."""
+    seen = companions.measured().get(jax, {}).get(name)
+    return jax == max(companions.measured()) and seen == f">{max(companions.table()[name])}"
+
+
 def test_each_jax_since_0_4_has_a_flax_and_an_optax_that_allow_it():
     for jax in (version for version in matched.available("jax") if version >= Version("0.4.1")):
         for name in ("flax", "optax"):
             solver = Solver({"jax": jax}, None, is_complete=False)
+            if awaits_a_release(jax, name):
+                assert solver.choices(name) == []
+                continue
             best = solver.choices(name)[0]
             assert jax in companions.needs(name, best).get(
                 "jax", SpecifierSet()
@@ -150,7 +159,14 @@ def test_every_measured_jax_allows_some_release_of_each_library():
     assert len(companions.measured()) > 40
     for jax, row in companions.measured().items():
         solver = Solver({"jax": jax}, None, is_complete=False)
-        assert all(solver.choices(name)[0] in allowed for name, allowed in row.items())
+        released = [name for name in row if not awaits_a_release(jax, name)]
+        assert all(solver.choices(name)[0] in row[name] for name in released)
+
+
+def test_a_jax_that_is_ahead_of_flax_moves_back():
+    error = "ImportError: cannot import name '_registry' from 'jax._src.tree_util' (x.py)"
+    found = first("jax==0.12.2", "jaxlib==0.12.2", "flax==0.12.12", inside("flax"), error)
+    assert asked(found.fix) == {"jax": "==0.12.1"}
 
 
 def test_a_name_that_the_users_own_code_misses_moves_jax_and_its_libraries_follow():
