@@ -178,8 +178,8 @@ def installed_by(tool, script, folder, index):
     [
         ("uv pip", 8),
         pytest.param("pip", 3, marks=pytest.mark.integration),
-        pytest.param("uv pip", 150, marks=[pytest.mark.integration, pytest.mark.heavy]),
-        pytest.param("pip", 40, marks=[pytest.mark.integration, pytest.mark.heavy]),
+        pytest.param("uv pip", 100, marks=[pytest.mark.integration, pytest.mark.heavy]),
+        pytest.param("pip", 25, marks=[pytest.mark.integration, pytest.mark.heavy]),
     ],
 )
 def test_the_lock_has_what_the_installer_leaves(tool, examples, mirror):

@@ -293,6 +293,13 @@ def test_only_the_last_stage_gives_the_python_and_the_system_packages():
         read("FROM a\nRUN <<EOF\npip install six", "Dockerfile")
 
 
+def test_a_dockerfile_is_built_where_its_files_are():
+    text = "FROM a\nCOPY . /app\nRUN pip install -r /app/%s"
+    assert taken(text % "gone.txt", "train/Dockerfile") == "six"
+    found = read(text % "requirements.txt", "train/Dockerfile")
+    assert found.lines[0].text == "below" and "`docker build train`" in found.notes[0]
+
+
 def test_a_dockerfile_never_reads_this_machines_files(tmp_path_factory):
     outside = tmp_path_factory.mktemp("machine") / "r.txt"
     outside.write_text("stranger")

@@ -216,7 +216,9 @@ def _holds(copied: str, place: str) -> bool:
 def read(path: Path, text: str, declared: Dependencies, read_folders: Callable[[], None]) -> None:
     declared.opening(path)
     # A Dockerfile doesn't say which folder it is built in, so it is followed in both likely ones.
-    contexts = list({os.path.abspath(x): x for x in (path.parent, declared.project_folder)}.values())
+    contexts = [path.parent]
+    if declared.inside(path.parent) not in (None, Path()):
+        contexts.append(declared.project_folder)
     with applying.limited(path):
         readings = [_Build(path, context).steps(text) for context in contexts]
     chosen, *rivals = applying.best(readings, declared)
