@@ -140,3 +140,7 @@ def test_the_repeats_within_one_long_line_are_left_out_and_its_messages_stay():
     message = "Error: Ran out of memory in memory space hbm."
     (line,) = pasted.new_lines(f"{steps}{message} {steps}{pins} {steps}", {})
     assert len(line) < len(steps) / 2 and message in line and pins in line
+
+
+def test_no_target_is_said_to_have_a_name_that_no_table_lists():
+    assert findings(REPORTS["a-private-name-of-an-unknown-jax"]["text"])[0].target is None

@@ -148,7 +148,8 @@ def upgrades(context: Context, packages: Sequence[str]) -> Iterator[Fix]:
         yield beside(context, *movable, upgrade=True)
     if on_jax:
         yield from _earlier_jax(context, on_jax[0])
-    elif sure and not movable:
+    elif not movable and (len(sure) > 1 or context.installed.keys() & set(sure)):
+        # With no version of a lone framework, its set would be whatever is installed already.
         yield from matched_sets(context, context.framework)
 
 

@@ -66,6 +66,8 @@ def _explain(context: Context, module: str, name: str, hit: Hit) -> Draft:
         cause = f"{base.cause} They must be of one release."
         fixes = tuple(recipes.named("jax" if "jax" in (caller, provider) else "torch", context, hit))
         return replace(base, kind="version-skew", score=SCORE, cause=cause, fixes=fixes, check="")
+    # A target avoids the fault only if it has the name, which only a table can tell.
+    base = replace(base, target="")
     if not names.owner(module):
         if provider in STACK or callers or "notebook" in context.facts:
             return base

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from tpuenv._internal.compat import chips, matched
+from tpuenv._internal.compat.releases import STACK
 from tpuenv._internal.doctor import installs, projects, stacks
 from tpuenv._internal.doctor.context import Context
 from tpuenv._internal.doctor.fix import ANY_RUNTIME, ANY_TYPE, CPU_TORCH, Fix
@@ -70,7 +71,10 @@ def _from_index(context: Context) -> Iterator[Fix]:
     own = context.installed.get(framework)
     if own and context.python and own >= matched.available(framework)[0]:
         yield installs.own_set(context, framework, runtime=True)
-    yield installs.newest(context, framework)
+    asked = [one for command in context.report.demands.commands for one in command.requirements.values()]
+    # The newest release would undo the pins of the report's own commands.
+    if not any(one.name in STACK and one.specifier for one in asked):
+        yield installs.newest(context, framework)
 
 
 def _torch(context: Context) -> Iterator[Fix]:
