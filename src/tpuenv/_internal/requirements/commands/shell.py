@@ -7,7 +7,7 @@ from functools import partial
 
 from tree_sitter import Node
 
-from tpuenv._internal.requirements.commands import calls, conditions, programs, syntax, unknown
+from tpuenv._internal.requirements.commands import assignments, calls, conditions, programs, syntax, unknown
 from tpuenv._internal.requirements.commands.calls import Call
 from tpuenv._internal.requirements.commands.disk import Changed
 from tpuenv._internal.requirements.commands.flow import Flow, Jump
@@ -83,9 +83,6 @@ class Shell:
 
         return Words(self._flow, output_of)
 
-    def _fields(self, node: Node, raws: Sequence[str]) -> list[str]:
-        return [field for raw in raws for field in self._words(node).fields(raw)]
-
     def _test(self, nodes: Sequence[Node]) -> Test:
         return Test(self._source.of(nodes[0]), " ".join(map(text_of, nodes)))
 
@@ -106,7 +103,8 @@ class Shell:
             if pipeline.operator == "||":
                 status = self._flow.choose(status, test, lambda: Status.OK, follow)
             elif status is Status.LIKELY:
-                status = {Status.OK: Status.LIKELY}.get(followed := follow(), followed)
+                followed = follow()
+                status = Status.LIKELY if followed is Status.OK else followed
             else:
                 deciding = pipeline if status is Status.OK else deciding
                 status = self._flow.choose(status, test, follow, lambda: Status.FAILED)
@@ -157,13 +155,15 @@ class Shell:
                 return self._simple(command)
             case "variable_assignment" | "variable_assignments":
                 for one in [node] if node.type == "variable_assignment" else node.named_children:
-                    self._assign(one)
+                    assignments.assign(one, self._words(node), self._state)
             case "declaration_command" | "unset_command":
-                self._declare(node)
+                assignments.declare(node, self._source.of(node), self._words(node), self._state)
             case "test_command":
                 raws, has_patterns = syntax.test_words(node), node.children[0].type == "[["
                 words = (
-                    [self._words(node).text(x) for x in raws] if has_patterns else self._fields(node, raws)
+                    [self._words(node).text(x) for x in raws]
+                    if has_patterns
+                    else self._words(node).fields(raws)
                 )
                 return programs.test(words, has_patterns, self._state)
             case "if_statement":
@@ -189,42 +189,6 @@ class Shell:
                     self._state.variables[name] = unknown.variable(name)
                 return Status.UNKNOWN
         return Status.OK
-
-    def _assign(self, node: Node) -> str:
-        name, _, raw = text_of(node).partition("=")
-        is_added, name = name.endswith("+"), name.removesuffix("+")
-        value = node.child_by_field_name("value")
-        if "[" in name:
-            name = name.partition("[")[0]
-            self._state.variables[name] = unknown.variable(name)
-        elif value and value.type == "array":
-            fields = self._fields(node, syntax.words(syntax.statements(value.children)))
-            kept = self._state.variables.get(name) if is_added else None
-            self._state.assign(name, (*([kept] if isinstance(kept, str) else kept or ()), *fields))
-        else:
-            kept = self._state.variables.get(name) if is_added else None
-            self._state.assign(name, f"{kept or ''}{self._words(node).text(raw)}")
-        return name
-
-    def _declare(self, node: Node) -> None:
-        keyword, *rest = node.children
-        is_exported = keyword.type == "export" or "-x" in map(text_of, rest)
-        assignments = [x for x in rest if x.type == "variable_assignment"]
-        # `export "$KEY"="$VALUE"` is an assignment only once its variables are put in.
-        words = self._fields(node, syntax.words([x for x in rest if x not in assignments]))
-        names = [text_of(x.child_by_field_name("name")) for x in assignments]
-        names += [word.partition("=")[0] for word in words if not word.startswith("-")]
-        if keyword.type == "local":
-            self._state.make_local(names)
-        for one in assignments:
-            self._assign(one)
-        for name, equals, value in (word.partition("=") for word in words if not word.startswith("-")):
-            if unknown.is_in(name):
-                self._state.forget_variables()
-            elif equals or keyword.type in ("unset", "local"):
-                self._state.assign(name, value if equals else None)
-        for name in names if is_exported else ():
-            programs.export(self._source.of(node), unknown.shown(name), self._state)
 
     def _if(self, parts: Sequence[Node]) -> Status:
         """`parts` start at `if` or `elif`."""
@@ -275,7 +239,7 @@ class Shell:
         if node.type == "for_statement":
             name = text_of(node.child_by_field_name("variable"))
             raws = syntax.words(node.children_by_field_name("value")) or ['"$@"']
-            for value in self._fields(node, raws):
+            for value in self._words(node).fields(raws):
                 self._flow.count()
                 self._state.assign(name, value)
                 body()
@@ -297,7 +261,7 @@ class Shell:
     def _simple(self, command: Command) -> Status:
         node = command.node
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        words = self._fields(node, [*syntax.words(parts), *command.later_words])
+        words = self._words(node).fields([*syntax.words(parts), *command.later_words])
         assigned = [text_of(x).partition("=") for x in node.children if x.type == "variable_assignment"]
         variables = {name: self._words(node).text(raw) for name, _, raw in assigned}
         if not words:

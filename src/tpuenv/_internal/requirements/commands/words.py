@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tpuenv._internal.model.target import MAX_REQUIREMENT
@@ -77,8 +77,11 @@ class Words:
     def _variables(self) -> dict[str, Value]:
         return self._flow.state.variables
 
-    def fields(self, raw: str) -> list[str]:
-        """Gives the arguments that one word of a command becomes."""
+    def fields(self, raws: Iterable[str]) -> list[str]:
+        """Gives the arguments that a command's words become."""
+        return [field for raw in raws for field in self._fields(raw)]
+
+    def _fields(self, raw: str) -> list[str]:
         if found := _WHOLE_LIST.fullmatch(raw):
             name = found[1] or "@"
             listed = self._variables.get(name, unknown.variable(name) if found[1] else ())
