@@ -73,6 +73,8 @@ class _AfterImport:
 def _keep_our_library(stage: Stage, libtpu: Any) -> None:
     """Importing the package can set this variable to its own library, which would look for real chips."""
     os.environ["TPU_LIBRARY_PATH"] = str(LIBRARY)
+    # TorchTPU asks the package to set it again, just before it opens the library.
+    libtpu.configure_library_path = lambda: None
 
 
 def _jax_joins_itself(stage: Stage, distributed: Any) -> None:

@@ -7,7 +7,3 @@ vLLM takes a machine for a TPU only if it can import this name.
 def get_library_path() -> str:
     """Gives no path. With one that isn't TPU_LIBRARY_PATH, jax takes the library for the newest release."""
     return ""
-
-
-def configure_library_path() -> None:
-    """Does nothing, since TPU_LIBRARY_PATH already names the virtual TPU's client."""
