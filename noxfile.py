@@ -178,7 +178,7 @@ def bench(session: nox.Session) -> None:
     """Take the measurements of docs/benchmark.md. It needs root, and takes over an hour."""
     session.install("-e", ".[dev]")
     session.run("python", "-m", "ci.bench", *session.posargs, env=INDEX_ONLY)
-    for module in ("install", "certify", "first_run", "disk_space", "pull"):
+    for module in ("install", "certify", "running", "first_run", "disk_space", "pull"):
         session.run("python", "-m", f"ci.bench.{module}", env=INDEX_ONLY)
 
 

@@ -58,7 +58,7 @@ def test_a_refused_runtime_gives_the_variant_and_says_so_once_and_at_the_end(ref
 def test_run_goes_on_with_the_variant(refusing, programs):
     programs.add("docker")
     ran = tpuenv("run", "t", "--json", "--", "true")
-    assert ran.json["image"] == "tpuenv:t-no-tpu" and ran.err.splitlines()[-1].startswith("t-no-tpu lacks")
+    assert ran.json["image"] == "tpuenv:t-no-tpu" and "warning: going on with t-no-tpu" in ran.err
 
 
 @pytest.mark.parametrize("policy", [{"libtpu": 404}, {"files/libtpu": 403}, {"libtpu-0.0.21": 403}])

@@ -11,7 +11,7 @@ from fixtures.world import tpuenv
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tpuenv._internal.run.choice import Chosen
+from tpuenv._internal.run.chosen import Chosen
 from tpuenv._internal.utils import places
 
 pytestmark = pytest.mark.integration
@@ -96,6 +96,7 @@ def test_what_apt_and_pip_install_stays_with_the_lock(work, shell, engine_name):
     (work / "deb/usr/sbin/mine").symlink_to("/bin/true")
     shell("python", "-m", "pip", "download", "-q", "six==1.16.0", "-d", work)
     run = ["run", "small", f"--engine={engine_name}", f"--mount={work}:/work", "--root", "--", "sh", "-ec"]
-    tpuenv(*run, "dpkg-deb -b deb; apt-get install -y ./deb.deb; pip install --no-index -f . six==1.16.0")
+    install = "dpkg-deb -b deb; apt-get install -y ./deb.deb; pip install --no-index -f . six==1.16.0"
+    assert f"tpuenv-{Chosen.environment}-usr" in tpuenv(*run, install).err
     said = tpuenv(*run, "mine; pip freeze | grep six==1.16.0").err
-    assert "no certificate covers" in said and f"tpuenv-{Chosen.environment}-usr" in said
+    assert "no certificate covers" in said

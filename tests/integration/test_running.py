@@ -10,6 +10,7 @@ import termios
 import time
 
 import pytest
+from fixtures.world import write_target
 
 from tpuenv._internal.utils import places
 
@@ -75,6 +76,35 @@ def test_at_a_terminal(start, tmp_path, command, typed, status):
     os.close(keyboard)
     os.close(terminal)
     assert child.returncode == status and (tmp_path / "ready").read_text().strip()
+
+
+def test_a_package_runs_from_its_folder_with_its_scripts_input_and_signals(folder, tmp_path_factory):
+    def run(*command):
+        words = [sys.executable, "-m", "tpuenv", "run", "t", "--engine=sandbox", "--", *command]
+        caches = {"XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp()), "TPUENV_CACHE": str(places.cache())}
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(words, env=os.environ | caches, text=True, **pipes)
+
+    (folder / "pyproject.toml").write_text(
+        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+        '[project]\nname = "app"\nversion = "1.0"\nscripts.go = "app:main"\n'
+    )
+    module = folder / "src/app/__init__.py"
+    module.parent.mkdir(parents=True)
+    module.write_text("def main(): print(input())")
+    write_target("t", python="3.12", as_of="2026-06-01", more='requirements-from = ["."]')
+    assert run("go").communicate("typed")[0] == "typed\n"
+
+    module.write_text("def main(): import app.new")
+    (module.parent / "new.py").write_text("raise KeyError")
+    said = run("go").communicate()[1]
+    assert said.startswith("Traceback") and said.endswith("KeyError\n")
+    assert f'File "{module.parent}/new.py"' in said
+
+    child = run("sh", "-c", "trap 'exit 9' USR1; echo ready; sleep 300 & wait")
+    assert child.stdout.readline() == "ready\n"
+    child.send_signal(signal.SIGUSR1)
+    assert (*child.communicate(), child.returncode) == ("", "", 9)
 
 
 @pytest.mark.heavy

@@ -13,9 +13,8 @@ from fixtures.world import locked, tpuenv
 from tpuenv import api
 from tpuenv._internal.cache import pruning
 from tpuenv._internal.cache.directory import Cache
-from tpuenv._internal.engines.sandbox import Sandbox
 from tpuenv._internal.layers import making
-from tpuenv._internal.run import stage
+from tpuenv._internal.run import here
 from tpuenv._internal.utils import places
 
 MB = 10**6
@@ -151,14 +150,17 @@ def test_a_command_that_was_not_alone_still_holds_the_cache():
 
 
 @pytest.mark.parametrize("is_sandbox", [True, False])
-def test_run_holds_the_cache_up_to_its_job_only_for_the_sandbox(limit, monkeypatch, is_sandbox):
+def test_run_holds_the_cache_up_to_its_job_only_for_the_sandbox(limit, monkeypatch, programs, is_sandbox):
     def launch(*_):
         assert can_be_pruned_now() != is_sandbox
         raise api.OutsideError("It came this far.")
 
-    monkeypatch.setattr(stage, "choose_engine", lambda *_: object.__new__(Sandbox) if is_sandbox else None)
-    monkeypatch.setattr(stage, "launch", launch)
-    assert "It came this far." in tpuenv("run", "t", "--", "true", status=3).err
+    programs.add("bwrap" if is_sandbox else "docker")
+    monkeypatch.setattr(here, "launch", launch)
+    # In the sandbox, the second run takes the shortcut.
+    for _ in range(2):
+        ran = tpuenv("run", "t", "--engine", "sandbox" if is_sandbox else "docker", "--", "true", status=3)
+        assert "It came this far." in ran.err
 
 
 @pytest.mark.parametrize(("error", "status"), [(api.FaultError("No."), 1), (KeyboardInterrupt(), 130)])

@@ -1,24 +1,22 @@
-"""`run`."""
+"""`run`. It imports little, since a job that was started before must start again at once."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from tpuenv._internal.conda.interpreter import require_linux
-from tpuenv._internal.engines.driver import Driver
-from tpuenv._internal.engines.sandbox import Sandbox
-from tpuenv._internal.lock import freshness
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.model import accelerators
-from tpuenv._internal.model.manifest import Manifest
-from tpuenv._internal.network.downloads import Store
-from tpuenv._internal.publish import signing, verify
-from tpuenv._internal.run import choice, stage
+from tpuenv._internal.run import here
+from tpuenv._internal.run.job import Launch
+from tpuenv._internal.run.notices import Notices
 from tpuenv._internal.run.request import Request
+from tpuenv._internal.run.shortcut import Shortcut
 from tpuenv.api._call import Call, Result, takes
 from tpuenv.errors import CommandError
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunResult(Result, stage.Launch):
+class RunResult(Result, Launch):
     """The result of `run`. It isn't `ok` if the command ended with a status other than 0."""
 
     image: str
@@ -39,33 +37,29 @@ def run(request: Request, call: Call) -> RunResult:
         request = replace(request, accelerator=accelerators.normalised(request.accelerator))
     request.check()
     job = request.job()
-    store = call.store(request.offline, request.find_links)
+    is_daily = "/" not in request.target and not request.dry_run
+    notices = Notices(f"{os.path.realpath(call.folder)} {request.target}" if is_daily else "", call.warnings)
     with ExitStack() as using_cache:
+        ready = shortcut = None
+        if Shortcut.suits(request):
+            cache = Cache(call.cache)
+            shortcut = Shortcut(request, call.folder, cache)
+            using_cache.enter_context(cache.in_use())
+            ready = shortcut.recall(notices)
+        if ready is None:
+            from tpuenv.api._run_preparing import prepare
 
-        def local_engine() -> Driver | Sandbox | None:
-            if not request.is_here:
-                return None
-            using_cache.enter_context(store.cache.in_use())
-            return stage.choose_engine(request, call.project.os_path, store)
-
-        if "/" in request.target:
-            signer = signing.to_trust(call.key(request.key), request.identity, request.issuer)
-            chosen = choice.published(verify.published(request.target, signer))
-            runner = local_engine()
-        else:
-            lock, no_tpu = _current_lock(call, request, store)
-            if not request.dry_run:
-                require_linux("Building an image")
-            runner = local_engine()
-            if request.dry_run and not request.require:
-                chosen = choice.unbuilt(lock, no_tpu)
-            else:
-                driver = runner if isinstance(runner, Driver) and not request.dry_run else None
-                chosen = choice.built(lock, no_tpu, store, driver, request.require)
-        if not isinstance(runner, Sandbox):
-            # Only the sandbox runs a job from the cache, and a long job elsewhere must not hold up pruning.
+            # The store takes a lock of its own, and must not take this one for another command's.
             using_cache.close()
-        launch = stage.launch(request, job, chosen, call.folder, runner)
+            ready = prepare(request, call, notices, shortcut, using_cache)
+        chosen = ready.chosen
+        job = replace(job, image=chosen.image, environment=chosen.environment)
+        if ready.engine:
+            launch = here.launch(request, job, ready, call.folder, notices)
+        else:
+            from tpuenv._internal.run import stage
+
+            launch = stage.launch_elsewhere(request, job, ready)
     return RunResult(
         image=chosen.image,
         digest=chosen.digest,
@@ -74,18 +68,3 @@ def run(request: Request, call: Call) -> RunResult:
         error=CommandError(launch.status) if launch.status else None,
         fallback=chosen.fallback,
     )
-
-
-def _current_lock(call: Call, request: Request, store: Store) -> tuple[Manifest, bool]:
-    """Reads the target's lock, and renews it first if it is stale and the user allows that."""
-    try:
-        return call.lock(request.target, request.no_tpu, store)
-    except freshness.StaleLock:
-        if request.locked or request.dry_run:
-            raise
-    # The resolvers take long to import, and a current lock doesn't need them.
-    from tpuenv._internal.lock.stage import renew
-
-    with store.cache.in_use():
-        renew(call.project, call.project.target_of_image(request.target), store)
-    return call.lock(request.target, request.no_tpu, store)

@@ -25,6 +25,7 @@ class Result:
     """A failure that still has something to show."""
     closing: str = ""
     """A note that is printed last, on standard error."""
+    is_error_shown: bool = True
 
 
 class Parser(argparse.ArgumentParser):

@@ -205,6 +205,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unwritten and not (failure or isinstance(unwritten, BrokenPipeError)):
         failure = OutsideError(f"The output can't be written: {unwritten.strerror}.", "Check where it goes.")
     _print(ui.plain(result.closing), sys.stderr)
-    if failure:
+    if failure and (result.is_error_shown or failure is not result.error):
         _print(ui.plain(f"error: {failure.message}\n{failure.hint}".rstrip()), sys.stderr)
     return failure.exit_status if failure else 0

@@ -31,4 +31,8 @@ def run(arguments: Arguments) -> Result:
         data["status"] = done.status
     if done.follow:
         text = f"Started {done.name}.\nIts output: {done.follow}\nTo stop it: {done.stop}"
-    return outcome(done, data | pick(done, "image", "digest"), text)
+    result = outcome(done, data | pick(done, "image", "digest"), text)
+    if done.status is not None and arguments.slice is None:
+        # The last word is the program's, as it would be without tpuenv.
+        result.closing, result.is_error_shown = "", False
+    return result

@@ -5,7 +5,7 @@ from functools import cache
 from tpuenv._internal.conda.interpreter import require_linux
 from tpuenv._internal.layers import making, plan, variants
 from tpuenv._internal.layers.making import Made
-from tpuenv._internal.layers.variants import Variant
+from tpuenv._internal.layers.variants import Variant, Warn
 from tpuenv._internal.model.manifest import Manifest, Wheel
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.image import Image
@@ -13,7 +13,13 @@ from tpuenv._internal.utils import ui
 
 
 def variant(
-    lock: Manifest, store: Store, no_tpu: bool = False, *, needs_tpu: str = "", rebuild: bool = False
+    lock: Manifest,
+    store: Store,
+    no_tpu: bool = False,
+    *,
+    needs_tpu: str = "",
+    rebuild: bool = False,
+    warn: Warn = ui.warn,
 ) -> Variant:
     """Chooses between the whole image and `-no-tpu`. A libtpu whose layer is cached needs no download."""
     steps = cache(lambda: plan.steps(lock, store))
@@ -23,11 +29,17 @@ def variant(
         return not (rebuild or making.missing(own, store.cache))
 
     require_linux("Building an image")
-    return variants.choose(lock, store, no_tpu, has_layer, needs_tpu)
+    return variants.choose(lock, store, no_tpu, has_layer, needs_tpu, warn)
 
 
 def build(
-    lock: Manifest, store: Store, *, no_tpu: bool = False, rebuild: bool = False, made: Made | None = None
+    lock: Manifest,
+    store: Store,
+    *,
+    no_tpu: bool = False,
+    rebuild: bool = False,
+    made: Made | None = None,
+    warn: Warn = ui.warn,
 ) -> Image:
     """Makes a lock's image. The caller holds `store.cache.in_use()` for as long as it reads the layers.
 
@@ -46,7 +58,7 @@ def build(
     layers = making.layers(steps, store, rebuild, made)
     for layer in layers:
         for note in layer.notes:
-            ui.warn(note)
+            warn(note)
     return Image(lock, layers, store.cache, no_tpu or bool(lock.unpinned))
 
 

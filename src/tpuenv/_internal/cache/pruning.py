@@ -23,6 +23,7 @@ AREAS = {
     "twins": "which tree last held each package",
     "verdicts": "which of your files hold secrets",
     "projects": "which files gave which wheel of your own",
+    "runs": "what `run` last found unchanged",
     "compiled": "the programs that rehearsals compiled",
     "trials": "the results of unfinished bisections",
     "refusals": "which libtpus the index refused, for --offline",

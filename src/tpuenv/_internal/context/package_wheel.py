@@ -22,7 +22,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from tpuenv._internal.cache.code_hash import code_hash
 from tpuenv._internal.context.package_source import Survey
-from tpuenv._internal.context.project_files import MAX_SHOWN, as_text, some
+from tpuenv._internal.context.project_files import MAX_SHOWN, SEEN_BY_BACKENDS, as_text, some
 from tpuenv._internal.index.wheels import requirements_of
 from tpuenv._internal.model.manifest import CODE_LAYER, BuildTools, Manifest, OwnPackage, Wheel, site_packages
 from tpuenv._internal.network.downloads import Store
@@ -32,9 +32,6 @@ from tpuenv.errors import FaultError, ResolutionError
 
 _LITTER = re.compile(r"(.*/)?\..*|.*(~|\.(pyc|pyo|log|orig|bak|tmp))")
 _ENTRY_POINTS = re.compile(r"[^/]+\.dist-info/entry_points\.txt")
-_SEEN_BY_BACKENDS = re.compile(
-    r"__init__\.py|setup\.(py|cfg)|MANIFEST\.in|hatch\.toml|\w+_build\.py|(LICEN[CS]E|COPYING|NOTICE|AUTHORS).*"
-)
 _UNLIKELY = {"test", "tests", "build", "examples", "docs"}
 
 
@@ -230,7 +227,7 @@ def last_built(lock: Manifest, package: OwnPackage, survey: Survey) -> Built | N
     folders = {Path(path).parent for path in last.built.read} - tops
     folders |= {folder.parent for folder in folders} - tops
     for path in map(Path, {*survey.given, *survey.large} - set(last.present)):
-        if _SEEN_BY_BACKENDS.fullmatch(path.name) or not folders.isdisjoint(path.parents):
+        if SEEN_BY_BACKENDS.fullmatch(path.name) or not folders.isdisjoint(path.parents):
             return None
     return last.built
 

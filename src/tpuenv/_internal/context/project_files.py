@@ -20,6 +20,9 @@ MAX_BYTES = 5 * 10**9
 MAX_ENTRIES = 200_000
 """How many files and folders are looked at, with those that are left out."""
 MAX_DEPTH = 100
+SEEN_BY_BACKENDS = re.compile(
+    r"__init__\.py|setup\.(py|cfg)|MANIFEST\.in|hatch\.toml|\w+_build\.py|(LICEN[CS]E|COPYING|NOTICE|AUTHORS).*"
+)
 MAX_SHOWN = 8
 _HEAD = 4096
 _HIDDEN, _OUR_OWN = "hidden", "tpuenv's own"

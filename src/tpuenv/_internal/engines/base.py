@@ -3,15 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.model import machine
 from tpuenv._internal.model.machine import Tpu
-from tpuenv._internal.oci.image import Image
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import OutsideError
 
+if TYPE_CHECKING:
+    from tpuenv._internal.oci.image import Image
+
+OWN_FAILURE = 125
+"""Both engines end with this status when they fail, and not the container's command."""
 Network = Literal["none", "default", "host"]
 ON_CPU = {
     "JAX_PLATFORMS": "cpu",
@@ -48,7 +52,7 @@ class Engine(Protocol):
     name: str
     version: str
 
-    def run(self, image: Image, container: Container) -> Outcome: ...
+    def run(self, image: "Image", container: Container) -> Outcome: ...
 
 
 def machine_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Chooses the engine that runs an image: Docker, or else Podman, or else the sandbox."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tpuenv._internal.engines.base import Engine, Unavailable
@@ -28,20 +28,25 @@ def choose(name: str | None, os_path: Path, store: Store) -> Engine:
 
 
 def first_working(
-    names: Sequence[str], os_path: Path, store: Store, *, sudo: bool = False, for_job: bool = False
+    names: Sequence[str],
+    os_path: Path,
+    store: Store,
+    *,
+    sudo: bool = False,
+    tell: Callable[[str], None] | None = None,
 ) -> Driver | Sandbox:
-    """A user's job needs an init too, and the user is told when it runs under a second choice."""
+    """`tell` is given for a user's job, which needs an init too. It is told of a second choice."""
     failures: list[Unavailable] = []
     for name in names:
         try:
             engine = sandbox(os_path, store) if name == "sandbox" else driver(name, sudo)
             if isinstance(engine, Driver):
-                engine.connect(needs_init=for_job)
+                engine.connect(needs_init=tell is not None)
         except Unavailable as error:
             failures.append(error)
             continue
-        if failures and for_job:
-            ui.say(f"{failures[0].message} Running under {name}.")
+        if failures and tell:
+            tell(f"{failures[0].message} Running under {name}.")
         return engine
     if len(failures) == 1:
         raise failures[0]

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from tpuenv._internal.engines import overlays, users
-from tpuenv._internal.engines.base import Container, Unavailable
+from tpuenv._internal.engines.base import OWN_FAILURE, Container, Unavailable
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.engines.overlays import Overlay
 from tpuenv._internal.engines.users import RunAs
@@ -25,8 +25,6 @@ from tpuenv._internal.utils import process, ui
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import OutsideError
 
-OWN_FAILURE = 125
-"""Both engines end with this status when they fail, and not the container's command."""
 ZSTD_SINCE = 23
 _CANNOT_INVOKE = 126
 _CONNECT_SECONDS, _LOAD_SECONDS = 30, 3600

@@ -2,47 +2,53 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tpuenv._internal.archive import folder
 from tpuenv._internal.archive.entries import from_tar
 from tpuenv._internal.cache import disk_space, inventory
+from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.debian.unpack import payload
-from tpuenv._internal.engines import overlays
+from tpuenv._internal.engines import bubblewrap, overlays
 from tpuenv._internal.engines.base import Container, Unavailable
-from tpuenv._internal.engines.mounts import Mount
+from tpuenv._internal.engines.bubblewrap import NO_NETWORK, OWN_NAMESPACES, Unpacked, isolation
 from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.image import Image, Layer, environment
-from tpuenv._internal.utils import files, parallel, process, ui
+from tpuenv._internal.utils import files, parallel, process, ui, watching
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import OutsideError
 
-_NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
 _LOOPBACK_ONLY = b"127.0.0.1 localhost\n::1 localhost\n"
-_OWN_NAMESPACES = ["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"]
-_NO_NETWORK = ["--unshare-net", "--unshare-uts", "--hostname", "localhost"]
 # Root could otherwise mount a read-only folder again, to write to it.
 _NO_CAPABILITIES = ["--cap-drop", "ALL"]
-_IGNORE_TERMINAL_SIGNALS = ["/bin/sh", "-c", 'trap "" INT HUP; exec "$@"', "sh"]
 
 
-def _isolation() -> list[str]:
-    as_root = [] if os.geteuid() == 0 else ["--unshare-user", "--uid", "0", "--gid", "0"]
-    return [*as_root, *_OWN_NAMESPACES]
+def _fill(image: Image, root: Path) -> None:
+    assemble(image, root)
+    for name in ("proc", "dev", "sys", "tmp", "root"):
+        (root / name).mkdir(exist_ok=True)
+    files.write(root / "etc/hosts", _LOOPBACK_ONLY)
+    files.write(root / "etc/resolv.conf", b"")
 
 
-@contextmanager
-def _root(image: Image) -> Iterator[Path]:
-    with image.cache.scratch() as root:
-        assemble(image, root)
-        for name in ("proc", "dev", "sys", "tmp", "root"):
-            (root / name).mkdir(exist_ok=True)
-        files.write(root / "etc/hosts", _LOOPBACK_ONLY)
-        files.write(root / "etc/resolv.conf", b"")
-        yield root
+def _stamped(cache: Cache, key: str, fill: Callable[[Path], None]) -> tuple[str, int]:
+    """Gives a sound tree of the cache, and its stamp. Its files are read only if the stamp is a new one."""
+    tree = cache.path("trees", key)
+    if not tree.is_dir():
+        cache.tree(key, fill)
+    # The stamp is taken first, so that it can't vouch for damage that was done after the check.
+    stamp = 0
+    with suppress(OSError):
+        stamp = watching.tree_stamp(tree)
+    if cache.read_record("runs", key, int) != stamp:
+        cache.tree(key, fill)
+        if stamp:
+            cache.write_record("runs", key, stamp)
+    os.utime(tree)
+    return str(tree), stamp
 
 
 def assemble(image: Image, root: Path) -> None:
@@ -76,29 +82,10 @@ def _unpack(image: Image, layer: Layer) -> None:
     image.cache.tree(layer.digest, fill, [pin.sha256 for pin in pins if pin.layer == layer.name])
 
 
-def _variables(image: Image, container: Container) -> list[str]:
-    env = {"HOME": "/root"} | environment(image.lock) | dict(container.env)
-    # As under Docker, an inherited variable replaces the image's own.
-    names = [name for name in env if name not in container.inherited]
-    return [argument for name in names for argument in ("--setenv", name, env[name])]
-
-
-def _bind(mount: Mount) -> list[str]:
-    return ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
-
-
 def arguments(root: Path, container: Container) -> list[str]:
     # bubblewrap makes the mount points before the root turns read-only.
-    found = [*_isolation(), "--bind" if container.mounts else "--ro-bind", str(root), "/"]
-    found += ["--proc", "/proc", "--dev", "/dev", "--ro-bind", "/sys", "/sys"]
-    found += ["--chdir", container.folder]
-    for node in container.tpu.nodes if container.tpu else ():
-        found += ["--dev-bind", node, node]
-    if container.network == "none" and not container.tpu:
-        return found + _NO_NETWORK
-    for path in _NETWORK_FILES:
-        found += ["--ro-bind-try", path, path]
-    return found
+    mode = "--bind" if container.mounts else "--ro-bind"
+    return [*isolation(), mode, str(root), "/", *bubblewrap.system(container)]
 
 
 class Sandbox:
@@ -112,7 +99,8 @@ class Sandbox:
             for pin in pins:
                 folder.write(payload(store.fetch(pin)), root)
 
-        tools = store.cache.tree(files.digest(files.canonical([pin.sha256 for pin in pins])), fill)
+        self._tools = files.digest(files.canonical([pin.sha256 for pin in pins])), fill
+        tools = store.cache.tree(*self._tools)
         libraries = f"{tools}/usr/lib/x86_64-linux-gnu"
         # Started through its own loader, our bubblewrap needs nothing of the host. Some systems let only
         # their own bubblewrap make namespaces, so that one is the second choice.
@@ -123,7 +111,7 @@ class Sandbox:
             choices.append([installed])
         reason = ""
         for command in choices:
-            trial = [*command, *_isolation(), "--unshare-net", "--ro-bind", "/", "/", "--proc", "/proc"]
+            trial = [*command, *isolation(), "--unshare-net", "--ro-bind", "/", "/", "--proc", "/proc"]
             try:
                 process.run([*trial, "true"])
             except OutsideError as error:
@@ -139,36 +127,29 @@ class Sandbox:
         )
 
     def run(self, image: Image, container: Container, writable: Mapping[Path, str] | None = None) -> Outcome:
-        with _root(image) as root:
-            options = [*arguments(root, container), *_variables(image, container)]
+        with image.cache.scratch() as root:
+            _fill(image, root)
+            options = [*arguments(root, container), *bubblewrap.variables(environment(image.lock), container)]
             options += ["--tmpfs", "/tmp", "--tmpfs", "/root"]
             for outside, inside in (writable or {}).items():
                 options += ["--bind", str(outside), inside, *_NO_CAPABILITIES]
             return self._start(options, container, {})
 
-    @contextmanager
-    def job_command(self, image: Image, container: Container, *, terminal: bool) -> Iterator[list[str]]:
-        """Gives the command for a user's own job, which works until the block ends.
+    def unpacked(self, image: Image) -> Unpacked:
+        """Lays the image out for users' jobs, in a folder that the cache keeps for the next one."""
 
-        The job can write only to its mounts.
-        """
-        with _root(image) as root:
-            options = [*arguments(root, container), *_variables(image, container)]
-            if terminal:
-                # A shell needs the terminal's session, to have jobs of its own.
-                options.remove("--new-session")
-            # An outer mount would hide one that came before it.
-            for mount in sorted(container.mounts, key=lambda mount: mount.target.count("/")):
-                options += _bind(mount)
-            sandbox = [*self._command, *options, "--remount-ro", "/dev", "--remount-ro", "/", "--"]
-            # Ctrl-C or a lost terminal would end bubblewrap, and so kill the job with no warning. So
-            # bubblewrap ignores both, and `env` lets the job see Ctrl-C again.
-            job = ["/usr/bin/env", "--default-signal=INT", "--", *container.command]
-            yield [*_IGNORE_TERMINAL_SIGNALS, *sandbox, *job]
+        def fill(tree: Path) -> None:
+            (tree / "root").mkdir()
+            _fill(image, tree / "root")
+
+        key = files.digest(files.canonical(["root", [layer.digest for layer in image.layers]]))
+        tree, stamp = _stamped(self._cache, key, fill)
+        stamps = dict([(tree, stamp), _stamped(self._cache, *self._tools)])
+        return Unpacked(self._command, f"{tree}/root", environment(image.lock), stamps)
 
     def confining(self, readable: Sequence[Path], writable: Sequence[Path]) -> list[str]:
         """Gives the start of a command that sees only these paths of this machine, and has no network."""
-        options = [*_isolation(), *_NO_NETWORK, *_NO_CAPABILITIES]
+        options = [*isolation(), *NO_NETWORK, *_NO_CAPABILITIES]
         options += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
         for flag, paths in (("--ro-bind", readable), ("--bind", writable)):
             for path in paths:
@@ -180,7 +161,7 @@ class Sandbox:
 
         A folder in `optional` stays read-only where its writes can't be discarded.
         """
-        options = [*_OWN_NAMESPACES, *_NO_NETWORK, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+        options = [*OWN_NAMESPACES, *NO_NETWORK, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
         return self._start([*options, "--chdir", container.folder], container, env, optional)
 
     def _start(
@@ -191,7 +172,7 @@ class Sandbox:
                 if mount in discarded:
                     options += ["--bind-try", str(discarded[mount].merged), mount.target]
                 else:
-                    options += _bind(mount)
+                    options += bubblewrap.bind(mount)
             mounting = overlays.mounting(list(discarded.values()), optional)
             command = [*mounting, *self._command, *options, "--remount-ro", "/", "--", *container.command]
             outcome = process.watch(command, env)

@@ -12,6 +12,8 @@ from tpuenv._internal.oci.image import NO_TPU
 from tpuenv._internal.utils import ui
 from tpuenv.errors import DeniedError, FaultError
 
+Warn = Callable[[str], None]
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -33,6 +35,7 @@ def choose(
     no_tpu: bool,
     is_made: Callable[[Wheel], bool] = lambda _: False,
     needs_tpu: str = "",
+    warn: Warn = ui.warn,
 ) -> Variant:
     """Takes the variant if `no_tpu` asks for it, or if a libtpu is unpinned or refused.
 
@@ -53,7 +56,7 @@ def choose(
             f"{lock.target} can't be made whole: {missing.cause}. It needs its libtpu, since {needs_tpu}.",
             f"{missing.fix} For the CPU alone, name {name}.",
         )
-    ui.warn(
+    warn(
         f"going on with {name}, which runs on the CPU only and stops at level `simulated`, "
         f"since {missing.cause}. {missing.fix}"
     )

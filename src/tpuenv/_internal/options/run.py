@@ -64,6 +64,7 @@ class RunOptions(SliceOptions, GkeOptions, Trusting, Building):
     command: Annotated[Command, Option("the program and its arguments; default: a shell")] = ()
     _: KW_ONLY
     locked: Annotated[bool, Option("fail on a stale lock, in place of bringing it up to date")] = False
+    wheel: Annotated[bool, Option("run your own package's built wheel, and not its folder")] = False
     dry_run: Annotated[bool, Option("only give the command line, and run nothing")] = False
     engine: Engine = None
     mounts: Annotated[Texts, Option("mount a folder", "--mount", "-v", metavar="SOURCE[:TARGET][:ro]")] = ()

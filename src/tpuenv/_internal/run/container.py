@@ -1,13 +1,16 @@
 """Describes a job as a container, and as a plain `docker run` or `podman run` command."""
 
+from typing import TYPE_CHECKING
+
 from tpuenv._internal.engines.base import ON_CPU, Container, Network
-from tpuenv._internal.engines.driver import Docker, Driver
-from tpuenv._internal.engines.mounts import WORK
 from tpuenv._internal.engines.users import RunAs
 from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.run import storage
 from tpuenv._internal.run.host import AS_WORKERS_USER, Host
 from tpuenv._internal.run.job import Job
+
+if TYPE_CHECKING:
+    from tpuenv._internal.engines.driver import Driver
 
 CREDENTIALS = "/run/secrets/google.json"
 
@@ -26,10 +29,10 @@ def describe(job: Job, host: Host, tpu: Tpu | None, network: Network = "default"
     env.update(job.env)
     stated = {name: value for name, value in env.items() if value is not None}
     inherited = [name for name in env if name not in stated]
-    return Container(job.command, stated, tpu, storage.mounts(job, host), WORK, network, inherited)
+    return Container(job.command, stated, tpu, storage.mounts(job, host), job.folder, network, inherited)
 
 
-def command(driver: Driver, job: Job, host: Host, container: Container, *extra: str) -> list[str]:
+def command(driver: "Driver", job: Job, host: Host, container: Container, *extra: str) -> list[str]:
     flags = ["--detach" if job.detach else "--rm", *extra, "--init", f"--stop-timeout={job.grace}"]
     if job.name:
         flags.append(f"--name={job.name}")
@@ -49,20 +52,20 @@ def command(driver: Driver, job: Job, host: Host, container: Container, *extra: 
     return driver.command("run", *flags, job.image, *words, inherited=container.inherited)
 
 
-def _user(driver: Driver, job: Job, host: Host) -> RunAs:
+def _user(driver: "Driver", job: Job, host: Host) -> RunAs:
     if job.root:
         return driver.as_root()
     return driver.as_user(*host.ids, host.groups) if host.is_here else AS_WORKERS_USER
 
 
-def fill_usr_command(driver: Driver, job: Job, *extra: str) -> list[str]:
+def fill_usr_command(driver: "Driver", job: Job, *extra: str) -> list[str]:
     """Gives the command that must come before the job's, if it needs one.
 
     Docker mounts its init in /usr/sbin, where a volume hides it. So the volume is filled with a copy of
     /usr that has the init.
     """
     volume = storage.volumes(job).get("/usr")
-    if volume is None or not isinstance(driver, Docker):
+    if volume is None or driver.name != "docker":
         return []
     once = "[ -e /new/.filled ] || { cp -a /usr/. /new && touch /new/.filled; }"
     flags = ["--rm", *extra, "--init", "--network=none", f"--volume={volume}:/new"]

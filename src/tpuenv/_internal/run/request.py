@@ -4,16 +4,19 @@ import os
 import re
 import secrets
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tpuenv._internal.engines.mounts import Mount, mount, variable
 from tpuenv._internal.options.declaring import declarations
 from tpuenv._internal.options.run import DEFAULT_GRACE, GkeOptions, RunOptions, SliceOptions
 from tpuenv._internal.run import storage
 from tpuenv._internal.run.container import CREDENTIALS
-from tpuenv._internal.run.gcloud import Slice
 from tpuenv._internal.run.host import Host
 from tpuenv._internal.run.job import Job, check_name
 from tpuenv.errors import InputError
+
+if TYPE_CHECKING:
+    from tpuenv._internal.run.gcloud import Slice
 
 _HERE, _SLICE, _JOBSET = "this machine", "--slice", "--jobset"
 # These options make sense only in the listed places.
@@ -49,6 +52,25 @@ class Request(RunOptions):
     def is_here(self) -> bool:
         return self.place == _HERE
 
+    @property
+    def is_live(self) -> bool:
+        """Says whether the job may take the code from its folder. A certificate is about a built wheel."""
+        return self.is_here and not ("/" in self.target or self.wheel or self.require or self.dry_run)
+
+    def unsupported(self, engine: str) -> str:
+        """Names what this engine can't do of the request, if anything."""
+        if engine != "docker" and self.sudo:
+            return "--sudo"
+        if engine != "sandbox":
+            return ""
+        needs_container = {
+            "a published image": "/" in self.target,
+            "--detach": self.detach,
+            "--dry-run": self.dry_run,
+            "--privileged": self.privileged,
+        }
+        return next((what for what, is_given in needs_container.items() if is_given), "")
+
     def check(self) -> None:
         """Refuses an option that would be ignored."""
         if self.slice and self.jobset:
@@ -68,8 +90,10 @@ class Request(RunOptions):
                 f"Run `tpuenv publish {self.target} REPOSITORY`, and name what it prints.",
             )
 
-    def workers(self) -> Slice:
+    def workers(self) -> "Slice":
         """Describes the slice as the user named it."""
+        from tpuenv._internal.run.gcloud import Slice
+
         match = _SLICE_NAME.fullmatch(self.slice or "")
         if not match:
             raise InputError(

@@ -8,7 +8,8 @@ container stays until we have heard how it ended.
 import secrets
 from dataclasses import dataclass, field
 
-from tpuenv._internal.engines.driver import OWN_FAILURE, Docker
+from tpuenv._internal.engines.base import OWN_FAILURE
+from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.model.machine import Tpu
 from tpuenv._internal.run import container, host, storage
 from tpuenv._internal.run.host import Host

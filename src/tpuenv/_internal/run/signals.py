@@ -12,21 +12,23 @@ import psutil
 from tpuenv._internal.utils import process, ui
 
 _PASSED_ON = {signal.SIGTERM: "TERM", signal.SIGHUP: "TERM", signal.SIGINT: "INT"}
+_ALSO_HERE = {signal.SIGQUIT: "QUIT", signal.SIGUSR1: "USR1", signal.SIGUSR2: "USR2"}
 
 
 @contextmanager
-def passing_signals(send: Callable[[str], bool]) -> Iterator[None]:
+def passing_signals(send: Callable[[str], bool], *, is_here: bool = False) -> Iterator[None]:
     """Within the block, `send` gets the name of each signal, and says whether the job got it."""
+    names = _PASSED_ON | _ALSO_HERE if is_here else _PASSED_ON
 
     def pass_on(number: int, _: FrameType | None) -> None:
-        name = _PASSED_ON[signal.Signals(number)]
-        if send(name) and number != signal.SIGHUP:
+        name = names[signal.Signals(number)]
+        if send(name) and number != signal.SIGHUP and not is_here:
             ui.say(f"Passed SIG{name} on to the job")
 
     with ExitStack() as undo:
         # Python lets only the main thread handle signals.
         if threading.current_thread() is threading.main_thread():
-            for number in _PASSED_ON:
+            for number in names:
                 # A signal that is ignored, as nohup does to SIGHUP, stays ignored.
                 if signal.getsignal(number) != signal.SIG_IGN:
                     earlier = signal.signal(number, pass_on)
@@ -48,7 +50,7 @@ def wait_for_job(
     """
     with (
         process.started(command, env=env, stdout=stdout, start_new_session=not terminal) as child,
-        passing_signals(lambda name: send(child.pid, name)),
+        passing_signals(lambda name: send(child.pid, name), is_here=True),
     ):
         status = child.wait()
     # A shell reports death by a signal as 128 plus its number.

@@ -5,7 +5,7 @@ of ssh-agent and tmux, and Python packages that no certificate covers.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -18,6 +18,23 @@ from tpuenv._internal.utils import ui
 from tpuenv.errors import InputError
 
 _SYSTEM = ("/usr", "/etc", "/var", "/run")
+_TAKEN = (WORK, "/cache", "/tpuenv", "/opt/tpuenv", "/proc", "/sys")
+_NEEDED = (
+    *(
+        "/bin",
+        "/dev/shm",
+        "/etc/ssl",
+        "/lib",
+        "/lib64",
+        "/root",
+        "/run",
+        "/sbin",
+        "/tmp",
+        "/var/lib",
+        "/var/tmp",
+    ),
+    *("/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/sbin", "/usr/share"),
+)
 _PRIVATE, _ORDINARY, _FOR_ALL = 0o700, 0o755, 0o1777
 _UNCERTIFIED = "no certificate covers the packages that pip installed in earlier runs. To drop them, delete"
 COMPILE_CACHE = "/cache/xla"
@@ -51,6 +68,20 @@ def is_mounted(path: str, mounts: Sequence[Mount]) -> bool:
     return any(PurePosixPath(path).is_relative_to(mount.target) for mount in mounts)
 
 
+def project_place(project: Path, mounts: Sequence[Mount], image_files: Sequence[str]) -> str:
+    """Gives the path at which a job on this machine sees the project.
+
+    That is the path which the user's editor knows, unless it would hide something that the job needs, or
+    lie in another mount. It is /work then, and also when the user has mounted something in /work.
+    """
+    path = os.path.realpath(project)
+    targets = [mount.target or os.path.realpath(project / mount.source) for mount in mounts]
+    is_inside = any(PurePosixPath(path).is_relative_to(other) for other in (*_TAKEN, *targets))
+    hides = any(PurePosixPath(other).is_relative_to(path) for other in (*_TAKEN, *_NEEDED, *image_files))
+    is_work_changed = any(PurePosixPath(target).is_relative_to(WORK) for target in targets)
+    return WORK if is_inside or hides or is_work_changed else path
+
+
 def _kept(job: Job, host: Host) -> list[Mount]:
     """Gives the home and the temporary folders, but for those that the user's own mounts provide."""
     return [one for one in (_home(job, host), *_temporaries(host)) if not is_mounted(one.target, job.mounts)]
@@ -59,6 +90,7 @@ def _kept(job: Job, host: Host) -> list[Mount]:
 def mounts(job: Job, host: Host) -> list[Mount]:
     own = [
         Mount(host.folder, WORK),
+        Mount(host.folder, job.folder),
         Mount(host.hugging_face, HUGGING_FACE),
         Mount(host.xla, COMPILE_CACHE),
         *_kept(job, host),
@@ -94,10 +126,10 @@ def _folders(job: Job, host: Host) -> dict[str, int]:
 
 
 def _mount_points(job: Job, host: Host) -> list[tuple[Mount, str]]:
-    """Gives each of the user's mounts that lies in a kept folder, with the host's path of its mount point."""
+    """Gives each of the user's folders that lies in a kept folder, with its mount point on the host."""
     return [
         (mount, outer.source + mount.target.removeprefix(outer.target))
-        for mount in job.mounts
+        for mount in (*job.mounts, Mount(host.folder, job.folder))
         for outer in _kept(job, host)
         if is_mounted(mount.target, [outer])
     ]
@@ -148,14 +180,14 @@ def prepare_script(job: Job, host: Host) -> str:
     return " && ".join(steps)
 
 
-def announce(job: Job, host: Host, *, has_volumes: bool = True) -> None:
+def announce(job: Job, host: Host, say: Callable[[str], None], *, has_volumes: bool = True) -> None:
     """Says where the user will find what the job saves outside its folder."""
     names = {_home(job, host).target: "home", "/tmp": "/tmp"}
     for mount in _kept(job, host):
         if mount.target in names:
-            ui.say(f"The job's {names[mount.target]} is kept in {shell([mount.source])}")
+            say(f"The job's {names[mount.target]} is kept in {shell([mount.source])}")
     if has_volumes and volumes(job):
-        ui.say(f"What root changes in the system is kept in the volumes {' '.join(volumes(job).values())}")
+        say(f"What root changes in the system is kept in the volumes {' '.join(volumes(job).values())}")
 
 
 def with_compile_cache(job: Job, location: str) -> Job:
