@@ -12,7 +12,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tpuenv._internal.utils import parallel, process
+from tpuenv._internal.utils import parallel, process, ui
 
 _CHUNK = 1 << 16
 _LONGEST_LINE = 1 << 20
@@ -79,6 +79,7 @@ class Relay:
         with (
             process.started(command, grace=0, start_new_session=True, **pipes) as child,
             selectors.DefaultSelector() as selector,
+            ui.silenced(),
         ):
             assert child.stdout and child.stderr
             selector.register(child.stdout, selectors.EVENT_READ, (self.out, self._stdout))

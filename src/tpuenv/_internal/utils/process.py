@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -59,7 +59,8 @@ def started(
         child = subprocess.Popen(command, **options)
     except OSError as error:
         raise NotStartedError(f"{Path(command[0]).name} can't be started: {error.strerror}.") from None
-    with child:
+    # A child that shares our standard error, as the user's program does, has that stream to itself.
+    with child, ui.silenced() if options.get("stderr") is None else nullcontext():
         try:
             _running.add(child)
             yield child

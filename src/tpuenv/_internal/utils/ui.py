@@ -3,8 +3,10 @@
 import math
 import re
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TextIO
@@ -14,6 +16,9 @@ from tpuenv._internal.utils.logins import redact
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+HEARTBEAT_SECONDS = 10.0
+"""A log is never silent for longer than this, so that neither a reader nor a CI system takes us for stuck."""
+
 
 @dataclass
 class _Listener:
@@ -21,6 +26,41 @@ class _Listener:
     warnings: list[str] = field(default_factory=list)
 
 
+class _Heartbeat:
+    """Writes a line to a log whenever nothing else has for a while."""
+
+    def __init__(self, output: TextIO) -> None:
+        self._output = output
+        self._start = self._last = time.monotonic()
+        self._step, self._is_mid_line = "", False
+        self.lock, self.stop = threading.RLock(), threading.Event()
+        self.silencers = 0
+
+    def note(self, text: str, is_step: bool = False) -> None:
+        self._last, self._is_mid_line = time.monotonic(), not text.endswith("\n")
+        if is_step:
+            self._step = text.strip().partition("\n")[0][:100]
+
+    def run(self) -> None:
+        while not self.stop.wait(HEARTBEAT_SECONDS / 10):
+            with self.lock:
+                now = time.monotonic()
+                if self.silencers or self.stop.is_set():
+                    self._last = now
+                elif now - self._last >= HEARTBEAT_SECONDS:
+                    self._beat(now - self._start)
+
+    def _beat(self, seconds: float) -> None:
+        line = f"Still working after {seconds:.0f} s" + (f" (last step: {self._step})" if self._step else "")
+        text = f"\n{line}\n" if self._is_mid_line else f"{line}\n"
+        # The work goes on even if nobody reads its log any more.
+        with suppress(OSError, ValueError):
+            self._output.write(printable(text, self._output))
+            self._output.flush()
+        self.note(text)
+
+
+_heartbeat: ContextVar[_Heartbeat | None] = ContextVar("heartbeat", default=None)
 _listener: ContextVar[_Listener | None] = ContextVar("listener", default=None)
 _shown: ContextVar["Progress | None"] = ContextVar("shown", default=None)
 
@@ -31,9 +71,42 @@ def directed_to(stream: TextIO | None) -> Iterator[list[str]]:
     listener = _Listener(stream)
     token = _listener.set(listener)
     try:
-        yield listener.warnings
+        with _beating(stream):
+            yield listener.warnings
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def _beating(output: TextIO | None) -> Iterator[None]:
+    """Keeps a log from falling silent. A block inside another shares the outer one's heartbeat."""
+    if output is None or output.isatty() or _heartbeat.get():
+        yield
+        return
+    heartbeat = _Heartbeat(output)
+    token = _heartbeat.set(heartbeat)
+    try:
+        threading.Thread(target=heartbeat.run, daemon=True).start()
+        yield
+    finally:
+        with heartbeat.lock:
+            heartbeat.stop.set()
+        _heartbeat.reset(token)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Stops the heartbeat while another program writes to our output, so that no line of ours splits it."""
+    if (heartbeat := _heartbeat.get()) is None:
+        yield
+        return
+    with heartbeat.lock:
+        heartbeat.silencers += 1
+    try:
+        yield
+    finally:
+        with heartbeat.lock:
+            heartbeat.silencers -= 1
 
 
 def stream() -> TextIO | None:
@@ -58,15 +131,20 @@ def printable(text: str, output: TextIO) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def write(text: str) -> None:
-    """Passes a child's own output on, unchanged."""
-    if output := stream():
+def write(text: str, is_step: bool = False) -> None:
+    """Passes a child's own output on, unchanged. The heartbeat repeats the last text that `is_step`."""
+    if not (text and (output := stream())):
+        return
+    heartbeat = _heartbeat.get()
+    with heartbeat.lock if heartbeat else nullcontext():
         output.write(printable(text, output))
         output.flush()
+        if heartbeat:
+            heartbeat.note(text, is_step)
 
 
 def say(message: str) -> None:
-    write(plain(message) + "\n")
+    write(plain(message) + "\n", is_step=not message.startswith(("warning: ", " ")))
 
 
 def warn(message: str) -> None:
