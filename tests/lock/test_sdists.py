@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tpuenv._internal.engines import choice
 from tpuenv._internal.engines.base import Unavailable
-from tpuenv._internal.resolver import sdists
+from tpuenv._internal.resolver import resolvers, sdists
 
 NUMBERS = itertools.count()
 
@@ -88,3 +88,28 @@ SETUPTOOLS = {"setuptools/__init__.py": "", "setuptools/build_meta.py": "exec(op
 def offered(mirror, name, built, way):
     packages.publish(mirror.root, built)
     return name if way == "index" else f"{name} @ {mirror.url}/files/{built[0]}"
+
+
+def test_a_conflict_is_reported_without_going_through_the_old_sdists(mirror):
+    packages.publish(mirror.root, packages.wheel("old", "9.0", ["six>=9"]))
+    for version in range(1, 6):
+        packages.publish(mirror.root, sources.sdist("old", f"{version}.0", requires="six>=9"))
+    write_target("t", "old")
+    said = tpuenv("lock", "t", status=1).err
+    assert said.count("Building old-") == 2 and "six>=9" in said and "ask for old==VERSION" in said
+
+
+def test_a_release_that_the_rules_turn_down_leads_to_no_sdist(mirror):
+    packages.publish(mirror.root, sources.sdist("jax", "0.3.0"))
+    packages.publish(mirror.root, packages.wheel("user", "1.0", ["scipy>=1.13"]))
+    write_target("t", "jax<0.5", "user")
+    said = tpuenv("lock", "t", status=1).err
+    assert "Building" not in said and "scipy" in said
+
+
+def test_a_parents_jaxlib_isnt_tried_with_each_older_jax(monkeypatch):
+    locked("jax", name="base")
+    asked, uv = [], resolvers.uv
+    monkeypatch.setattr(resolvers, "uv", lambda *given: asked.extend(given[2]) or uv(*given))
+    assert locked("jax<0.5", extends="base").versions["jaxlib"] == "0.4.23"
+    assert asked and "jaxlib==0.7.2" not in asked

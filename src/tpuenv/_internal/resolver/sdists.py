@@ -4,6 +4,7 @@ The resolver never sees an sdist, since it would run its code. A release is firs
 requires nothing. If that one is chosen, we build it in the sandbox, and ask again with what it does require.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -21,6 +22,8 @@ from tpuenv.errors import ResolutionError
 
 MAX_BUILDS = 8
 """How many releases of one package are built to find one that fits."""
+MAX_OLD_BUILDS = 2
+"""The same for releases that are older than one with a wheel. Going further back seldom ends a conflict."""
 
 
 class UvWithSdists:
@@ -38,6 +41,7 @@ class UvWithSdists:
         wanted = [Requirement(line) for line in requirements]
         by_address = {requirement.name for requirement in wanted if requirement.url}
         to_report: Unsolvable | None = None
+        steered = self._steered(constraints)
         while True:
             stubs = {name: self._stubs(name) for name in sorted(as_source)}
             try:
@@ -46,8 +50,10 @@ class UvWithSdists:
                 # Stubs hide a package's real wheels, and an explanation without those would confuse the user.
                 if to_report is None or not any(map(catalogue.wheels, error.packages & as_source)):
                     to_report = error
-                more = {name for name in error.without_wheels if catalogue.sdists(name)} - as_source
+                more = {name for name in error.without_wheels - steered if catalogue.sdists(name)} - as_source
                 if not more:
+                    notes = [_untried(name) for name in sorted(as_source) if self._given_up(name)]
+                    to_report.args = ("\n".join([str(to_report), *notes]),)
                     raise to_report from None
                 # uv names one such package at a time, and each round takes seconds, so we look ahead.
                 as_source |= more | _lacking_wheels(wanted, catalogue)
@@ -62,9 +68,26 @@ class UvWithSdists:
                 return found
             constraints = [*constraints, *sorted(unusable)]
 
+    def _steered(self, constraints: Sequence[str]) -> set[str]:
+        """Names the packages of which the rules have turned a wheel down, and would an older source too."""
+        own = {f"{one.name}{one.specifier}" for one in self._target.constraints}
+        excluded = (re.fullmatch(r"([\w.-]+)!=([\w.!+]+)", line) for line in constraints if line not in own)
+        return {x[1] for x in excluded if x and Version(x[2]) in self._catalogue.wheels(x[1])}
+
+    def _given_up(self, name: str) -> set[Version]:
+        """Gives the old releases that are no longer offered, since enough of their kind were built."""
+        newest = max(self._catalogue.wheels(name), default=None)
+        old = {version for version in self._catalogue.sdists(name) if newest and version < newest}
+        built = self._metadata[name].keys()
+        return old - built if len(old & built) >= MAX_OLD_BUILDS else set()
+
     def _stubs(self, name: str) -> list[Stub]:
-        known, releases = self._metadata[name], self._catalogue.sdists(name).items()
-        return [Stub(str(version), file.is_yanked, known.get(version, ())) for version, file in releases]
+        known, given_up = self._metadata[name], self._given_up(name)
+        return [
+            Stub(str(version), file.is_yanked, known.get(version, ()))
+            for version, file in self._catalogue.sdists(name).items()
+            if version not in given_up
+        ]
 
     def _build(self, name: str, version: Version) -> None:
         if len(self._metadata[name]) == MAX_BUILDS:
@@ -74,6 +97,13 @@ class UvWithSdists:
                 packages=[name],
             )
         self._metadata[name][version] = self._sources.requirements_of(name, version)
+
+
+def _untried(name: str) -> str:
+    return (
+        f"Only {MAX_OLD_BUILDS} of the old releases of {name} that have no wheel were built. "
+        f"To try another, ask for {name}==VERSION."
+    )
 
 
 def _lacking_wheels(wanted: Sequence[Requirement], catalogue: Catalogue) -> set[str]:

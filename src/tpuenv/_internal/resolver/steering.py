@@ -73,7 +73,11 @@ class Steering:
         ruled_out = tuple(self._ruled_out())
         for pins in self._ways_to_hold(hold):
             try:
-                return self._search((), (*ruled_out, *pins))
+                also_out = [line for line in self._ruled_out_by(pins) if line not in ruled_out]
+            except Contradiction:
+                continue
+            try:
+                return self._search((), (*ruled_out, *also_out, *pins))
             except (Contradiction, Unsolvable) as error:
                 self._rounds = 0
                 if isinstance(error, Contradiction) and error.rule and error.rule.allowed is None:
@@ -226,6 +230,11 @@ class Steering:
                 # A clash over libtpu isn't final, since torch_xla can get a copy of its own.
                 if rule.other not in LIBTPUS:
                     raise _contradiction(rule, self._clash(rule))
+
+    def _ruled_out_by(self, pins: Sequence[str]) -> Iterator[str]:
+        """Does the same for the pins that are to be held, and fails if they leave a framework no release."""
+        held = [pin for pin in map(Requirement, pins) if pin.name not in LIBTPUS]
+        return replace(self, requirements=[*self.requirements, *held])._ruled_out()
 
     def _contradicted(self, package: str, version: Version) -> Rule | None:
         """Finds a rule of that release which the target's own bounds go against."""
