@@ -21,6 +21,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 import zstandard
 
+from tpuenv._internal.utils import files
+
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
@@ -170,7 +172,7 @@ class _Walk:
 def parts(path: Path) -> Iterator[Part]:
     """Gives each plain file in this one, or else the file itself. Reading may raise `TooLarge`."""
     walk = _Walk(MAX_BYTES + MAX_GROWTH * path.stat().st_size, MAX_MEMBERS)
-    with path.open("rb") as stream:
+    with files.open_bytes(path) as stream:
         head = stream.read(_HEAD)
         stream.seek(0)
         yield from walk.parts(stream, head, (), 0)

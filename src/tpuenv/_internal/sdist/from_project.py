@@ -130,7 +130,7 @@ class ProjectBuild(Build):
             if state.startswith(LINK):
                 os.symlink(state.removeprefix(LINK), root / path)
             else:
-                shutil.copyfile(copy.root / path, root / path)
+                files.copy(copy.root / path, root / path)
                 (root / path).chmod(0o755 if (copy.root / path).stat().st_mode & 0o100 else 0o644)
                 # The wheel is cached under these hashes, so it must be made of the very same files.
                 if (sha256 := _SHA256.match(state)) and files.file_hash(root / path) != sha256[0]:

@@ -5,9 +5,11 @@ import io
 import json
 import os
 import secrets
+import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
@@ -22,6 +24,40 @@ CHUNK = 1 << 20
 MAX_JSON = 32 << 20
 STDIN = "-"
 T = TypeVar("T")
+_drafts: ContextVar[Mapping[str, bytes] | None] = ContextVar("drafts", default=None)
+
+
+@contextmanager
+def drafted(contents: Mapping[Path, bytes]) -> Iterator[None]:
+    """Has the block read these existing files with this content, so that an edit can be tried unwritten."""
+    by_real_path = {os.path.realpath(path): data for path, data in contents.items()}
+    token = _drafts.set({**(_drafts.get() or {}), **by_real_path})
+    try:
+        yield
+    finally:
+        _drafts.reset(token)
+
+
+def _draft(path: Path) -> bytes | None:
+    drafts = _drafts.get()
+    return drafts.get(os.path.realpath(path)) if drafts else None
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    draft = _draft(path)
+    return path.open("rb") if draft is None else io.BytesIO(draft)
+
+
+def file_size(path: Path) -> int:
+    draft = _draft(path)
+    return path.stat().st_size if draft is None else len(draft)
+
+
+def copy(source: Path, destination: Path) -> None:
+    if (draft := _draft(source)) is None:
+        shutil.copyfile(source, destination)
+    else:
+        destination.write_bytes(draft)
 
 
 def chunks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -29,7 +65,7 @@ def chunks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def file_chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as stream:
+    with open_bytes(path) as stream:
         yield from chunks(stream)
 
 
@@ -71,7 +107,7 @@ def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
     """Opens a user's text file. Every command reads through this, and `-` is standard input."""
     try:
         with ExitStack() as stack:
-            raw = _standard_input() if str(path) == STDIN else stack.enter_context(path.open("rb"))
+            raw = _standard_input() if str(path) == STDIN else stack.enter_context(open_bytes(path))
             yield stack.enter_context(decoded(raw, errors))
     except UnicodeError:
         raise not_text(path) from None
