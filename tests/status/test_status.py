@@ -49,7 +49,7 @@ def test_the_page_has_the_command_and_keeps_text_as_text(engine):
 def test_the_variant_without_a_runtime_says_so():
     locked("six")
     tpuenv("certify", "t-no-tpu")
-    assert ["t-no-tpu", "simulated"] in map(str.split, tpuenv("status").out.splitlines())
+    assert ["t-no-tpu", "simulated", "current"] in map(str.split, tpuenv("status").out.splitlines())
 
 
 def test_a_file_that_is_no_certificate_is_refused():

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from tpuenv._internal.certify.records import Records
-from tpuenv._internal.lock import freshness
 from tpuenv._internal.model import accelerators
 from tpuenv._internal.model.certificate import Certificate, Level
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.options.declaring import AnyPath
 from tpuenv._internal.options.shared import InProject, PassingLevel
+from tpuenv._internal.status import standing
+from tpuenv._internal.status.standing import Changed, LockState
 from tpuenv._internal.utils import ui
 from tpuenv.api._call import Call, Result, calling, takes
 from tpuenv.errors import InputError
-
-LockState = Literal["none", "stale", "current"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +34,11 @@ class TargetInfo:
     versions: dict[str, str] = field(default_factory=dict)
     """Every Python package in its lock."""
     level: Level | None = None
-    """What its lock was last certified as, on this machine."""
+    """What its lock was last certified as on this machine, while that still applies."""
+    changed: Changed | None = None
+    """What to catch up with: `requirements` since the lock, or the `lock` or `code` since the certificate."""
+    why: str = ""
+    """The same in words."""
     no_tpu: bool = False
     """Whether that certificate, or else the lock, is of the variant without libtpu."""
     image: str = ""
@@ -79,23 +81,22 @@ def _describe(project: Project, name: str, is_own: bool, certificates: list[Cert
         follows_index=target.parent is None and not (is_bounded or target.unread),
         lock_folder=project.lock_folder(target),
     )
-    lock = project.find_lock(target)
+    row, lock = standing.of_target(project, target, certificates), project.find_lock(target)
+    info = replace(info, lock=row.lock, changed=row.changed, why=row.why)
     if lock is None:
         return info
-    digest = freshness.digest_in_use(project, target, lock)
     compiles = any(runtime.framework != "other" for runtime in lock.runtimes)
     info = replace(
         info,
         python=lock.python if target.unread else target.python,
-        lock="stale" if freshness.problems(project, target) else "current",
         versions=lock.versions,
         no_tpu=bool(lock.unpinned),
         image=f"{name}-no-tpu" if lock.unpinned else name,
         level_without_tpu="compiled" if compiles and not lock.unpinned else "simulated",
     )
-    for found in reversed(certificates):
-        if (found.predicate.lock, found.predicate.accelerator) == (digest, lock.accelerator):
-            return replace(info, level=found.level, no_tpu=found.predicate.no_tpu)
+    found = row.certificate
+    if found and not row.stale and found.predicate.accelerator == lock.accelerator:
+        return replace(info, level=found.level, no_tpu=found.predicate.no_tpu)
     return info
 
 

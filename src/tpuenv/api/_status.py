@@ -9,6 +9,7 @@ from tpuenv._internal.model.certificate import Level
 from tpuenv._internal.oci import reference
 from tpuenv._internal.options.diagnostics import StatusOptions
 from tpuenv._internal.status import site
+from tpuenv._internal.status.standing import Changed, LockState, Row
 from tpuenv.api._call import Call, Result, takes
 
 
@@ -29,6 +30,11 @@ class TargetStatus:
     digest: str | None
     stale: str
     """Why the certificate is out of date, if it is."""
+    lock: LockState
+    changed: Changed | None
+    """What to catch up with: `requirements` since the lock, or the `lock` or `code` since the certificate."""
+    why: str
+    """The same in words."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +60,7 @@ def status(options: StatusOptions, call: Call) -> StatusResult:
     return StatusResult(targets=[_summary(row) for row in found], output=folder)
 
 
-def _summary(row: site.Row) -> TargetStatus:
+def _summary(row: Row) -> TargetStatus:
     return TargetStatus(
         name=row.target.name,
         state=row.state,
@@ -64,4 +70,7 @@ def _summary(row: site.Row) -> TargetStatus:
         level=row.certificate.level if row.certificate else None,
         digest=row.certificate.digest if row.certificate else None,
         stale=row.stale,
+        lock=row.lock,
+        changed=row.changed,
+        why=row.why,
     )

@@ -14,13 +14,17 @@ EXAMPLES = ("tpuenv list",)
 def run(_: Arguments) -> Result:
     targets = api.list_targets(log=sys.stderr).targets
     header = ("TARGET", "TPU", "PYTHON", "JAX", "FLAX", "TORCH", "TORCH_XLA", "LOCK", "LEVEL")
-    return Result({"targets": [_data(one) for one in targets]}, table([header, *map(_row, targets)]))
+    text = table([header, *map(_row, targets)])
+    if changes := [f"{one.name}: {one.why}" for one in targets if one.why and one.is_own]:
+        text += "\n\n" + "\n".join(changes)
+    return Result({"targets": [_data(one) for one in targets]}, text)
 
 
 def _data(target: "api.TargetInfo") -> dict[str, Any]:
     if target.problem:
         return {"name": target.name, "error": target.problem}
     data = pick(target, "name", "description", "accelerator", "python", "lock", "level", "no_tpu")
+    data |= pick(target, "changed", "why")
     data["versions"] = {name: target.versions[name] for name in MAIN_PACKAGES if name in target.versions}
     return data
 

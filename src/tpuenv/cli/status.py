@@ -14,11 +14,12 @@ EXAMPLES = (
 def run(arguments: Arguments) -> Result:
     found = api.status(**keywords(arguments))
     listed = [
-        pick(one, "name", "image", "state", "level", "digest") | {"stale": bool(one.stale)}
+        pick(one, "name", "image", "state", "level", "digest", "lock", "changed", "why")
+        | {"stale": bool(one.stale)}
         for one in found.targets
     ]
-    rows = [(one.image, one.state, one.stale) for one in found.targets]
-    text = table([("IMAGE", "STATE", ""), *rows])
+    rows = [(one.image, one.state, one.lock, one.why) for one in found.targets]
+    text = table([("IMAGE", "STATE", "LOCK", ""), *rows])
     if found.output:
         text += f"\n\nPage: {found.output / 'index.html'}"
     return Result({"targets": listed, "output": found.output}, text)

@@ -20,7 +20,7 @@ from tpuenv._internal.compat.releases import LIBTPUS
 from tpuenv._internal.engines.base import Container, Engine, machine_variables
 from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.layers import plan
-from tpuenv._internal.lock import requirements_from
+from tpuenv._internal.lock import freshness, requirements_from
 from tpuenv._internal.model import accelerators, certificate
 from tpuenv._internal.model.accelerators import Accelerator
 from tpuenv._internal.model.certificate import Certificate, Check, Predicate
@@ -116,6 +116,7 @@ def _about(lock: Manifest, no_tpu: bool, engine: str, engine_version: str) -> Pr
         engine=engine,
         engine_version=engine_version,
         lock=lock.digest,
+        pins=freshness.pins_digest(lock),
         size=0,
         versions={"python": lock.interpreter.version}
         | {name: v for name, v in lock.versions.items() if not (no_tpu and name in LIBTPUS)},

@@ -13,7 +13,7 @@ from tpuenv._internal.context.project_files import MAX_BYTES, MAX_DEPTH
 from tpuenv._internal.model.manifest import OwnPackage
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.sdist.from_project import LINK, Copy, read_history
-from tpuenv._internal.utils import files
+from tpuenv._internal.utils import files, ui
 from tpuenv.errors import InputError
 
 MAX_FILES = 100_000
@@ -42,14 +42,13 @@ class Survey:
     def copy(self, package: OwnPackage, large: Collection[str] = ()) -> Copy:
         """Gives what the package's build sees, with those of the `large` files that it wants."""
         given = self.given | {path: state for path, state in self.large.items() if path in large}
-        if len(given) > MAX_FILES or sum(os.lstat(self.root / path).st_size for path in given) > MAX_BYTES:
-            raise _too_much()
+        self._check_limits(given, sum(os.lstat(self.root / path).st_size for path in given))
         return Copy(self.root, given, read_history(self.root / package.folder, self.root, given))
 
     def _walk(self, folder: Path, named: Path, above_why: str = "") -> None:
         """With `above_why`, the folder is ignored, and is entered only for a package that lies in it."""
         if len(folder.parts) > MAX_DEPTH:
-            raise _too_much()
+            raise _too_much(f"{MAX_DEPTH} levels of folders", f"in {project_files.as_text(folder.parts[0])}")
         for entry in sorted(os.scandir(self.root / folder), key=lambda entry: entry.name):
             path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
             if path in self._packages:
@@ -126,13 +125,18 @@ class Survey:
         elif full.is_file():
             self.given[name] = files.file_hash(full) + (" x" if status.st_mode & 0o100 else "")
             self._size += status.st_size
-        if len(self.given) > MAX_FILES or self._size > MAX_BYTES:
-            raise _too_much()
+        self._check_limits(self.given, self._size)
+
+    def _check_limits(self, given: Collection[str], size: int) -> None:
+        if len(given) > MAX_FILES:
+            raise _too_much(f"{MAX_FILES:,} files", project_files.fullest((Path(path), 1) for path in given))
+        if size > MAX_BYTES:
+            sizes = ((Path(path), os.lstat(self.root / path).st_size) for path in given)
+            raise _too_much(ui.size(MAX_BYTES), project_files.fullest(sizes))
 
 
-def _too_much() -> InputError:
+def _too_much(limit: str, where: str) -> InputError:
     return InputError(
-        f"The project has over {MAX_FILES:,} files, {MAX_BYTES // 10**9} GB or {MAX_DEPTH} levels of folders "
-        "for the build of its package.",
+        f"The project has over {limit} for the build of its package, {where}.",
         "Name its data in .gitignore or .dockerignore.",
     )

@@ -213,6 +213,11 @@ def _last_build_path(lock: Manifest, package: OwnPackage) -> Path:
     return places.home() / "packages" / f"{key.removeprefix('sha256:')}.json"
 
 
+def was_built(lock: Manifest, package: OwnPackage) -> bool:
+    """Says whether this machine has built the package for this lock, from whichever state of its code."""
+    return _last_build_path(lock, package).exists()
+
+
 def last_built(lock: Manifest, package: OwnPackage, survey: Survey) -> Built | None:
     """Gives the last build, unless a file that it read has changed or it would take in a new one."""
     try:

@@ -3,7 +3,8 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -25,6 +26,7 @@ SEEN_BY_BACKENDS = re.compile(
 )
 MAX_SHOWN = 8
 _HEAD = 4096
+_TOO_MUCH = "Name that in .dockerignore, or take it out of [files] and `tests`, and mount it at run time."
 _HIDDEN, _OUR_OWN = "hidden", "tpuenv's own"
 # What tpuenv wrote into the project stays out, since pinning it would make the lock stale at each use.
 _OUTPUT_MARKS = re.compile(
@@ -50,6 +52,18 @@ def some(paths: Sequence[str]) -> str:
     """Names the first few paths, and counts the others."""
     more = f" and {len(paths) - MAX_SHOWN} more" if len(paths) > MAX_SHOWN else ""
     return ", ".join(map(as_text, paths[:MAX_SHOWN])) + more
+
+
+def fullest(weights: Iterable[tuple[Path, int]]) -> str:
+    """Names the deepest path that holds over half of the weight, or else the one that holds most."""
+    totals: Counter[Path] = Counter()
+    for path, weight in weights:
+        totals.update(dict.fromkeys([path, *path.parents], weight))
+    whole = totals.pop(Path())
+    if heavy := [path for path, total in totals.items() if 2 * total > whole]:
+        return f"mostly in {as_text(max(heavy, key=lambda path: len(path.parts)))}"
+    largest = max(totals, key=lambda path: (totals[path], -len(path.parts)))
+    return f"with the largest share in {as_text(largest)}"
 
 
 class _Walk:
@@ -90,11 +104,12 @@ class _Walk:
         """Gives the files to take. `above` has the real path of each folder from `named` to this one."""
         names = sorted(os.listdir(self.root / folder))
         self.entries += len(names)
-        if self.entries > MAX_ENTRIES or len(above) > MAX_DEPTH:
-            raise InputError(
-                f"{named} has over {MAX_ENTRIES:,} entries, or is over {MAX_DEPTH} folders deep.",
-                "Name a smaller folder, or leave data out in .dockerignore.",
-            )
+        hint = "Name a smaller folder, or leave data out in .dockerignore."
+        if self.entries > MAX_ENTRIES:
+            where = f"The limit was reached in {as_text(folder)}."
+            raise InputError(f"{named} has over {MAX_ENTRIES:,} entries. {where}", hint)
+        if len(above) > MAX_DEPTH:
+            raise InputError(f"{named} is over {MAX_DEPTH} folders deep.", hint)
         for name in names:
             if name == "__pycache__":
                 continue
@@ -166,11 +181,12 @@ def _survey(target: Target, root: Path) -> tuple[dict[str, Path], list[LeftOut]]
             both = f"{found[destination]} and {path} both go to {destination}."
             raise InputError(as_text(both), "Rename one.")
         size += (root / path).stat().st_size
-        if len(found) > MAX_FILES or size > MAX_BYTES:
-            raise InputError(
-                f"{target.name} has over {MAX_FILES:,} files or {MAX_BYTES // 10**9} GB of its own.",
-                "Mount data at run time.",
-            )
+        if len(found) > MAX_FILES:
+            most = fullest((path, 1) for path in found.values())
+            raise InputError(f"{target.name} has over {MAX_FILES:,} files of its own, {most}.", _TOO_MUCH)
+        if size > MAX_BYTES:
+            most = fullest((path, (root / path).stat().st_size) for path in found.values())
+            raise InputError(f"{target.name} has over {ui.size(MAX_BYTES)} of its own, {most}.", _TOO_MUCH)
     taken = set(found.values())
     return found, [one for one in dict.fromkeys(walk.left_out) if Path(one.path) not in taken]
 
@@ -184,7 +200,7 @@ def pins(target: Target, root: Path) -> tuple[File, ...]:
                 version="",
                 url=f"./{as_text(path)}",
                 sha256=files.file_hash(root / path),
-                size=(root / path).stat().st_size,
+                size=files.file_size(root / path),
                 destination=as_text(destination),
                 layer="files",
                 executable=bool((root / path).stat().st_mode & 0o100),

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tpuenv._internal.context import project_files
 from tpuenv._internal.index.wheels import Platform
 from tpuenv._internal.lock import project_packages, requirements_from, requirements_txt
@@ -144,8 +146,20 @@ def digest_in_use(project: Project, target: Target, lock: Manifest) -> str:
     return found.digest if found else ""
 
 
+def pins_digest(lock: Manifest) -> str:
+    """Gives a digest that is the same before and after today's code is added to the lock."""
+    bare = replace(lock, packages=(), named=(), left_out={}, has_tests_at_top=False, test_patterns={})
+    return bare.digest
+
+
 def current_lock(project: Project, target: Target, store: Store, rebuild: bool = False) -> Manifest:
-    """Reads the lock to put it to use, and fails if it isn't what the project asks for now."""
+    """Reads the lock to put it to use, with the project's own packages built."""
+    lock, target = checked_lock(project, target), requirements_from.followed(project, target)
+    return project_packages.added(lock, target, project.folder, store, rebuild)
+
+
+def checked_lock(project: Project, target: Target) -> Manifest:
+    """Reads the lock, and fails if it isn't what the project asks for now."""
     lock, target = project.lock(target), requirements_from.followed(project, target)
     changes = _changes(project, target)
     stale = "; ".join(change.text for change in changes)
@@ -156,7 +170,7 @@ def current_lock(project: Project, target: Target, store: Store, rebuild: bool =
         )
     if stale:
         ui.warn(f"the lock of {target.name} is stale ({stale}); `tpuenv lock {target.name}` renews it")
-    return project_packages.added(lock, target, project.folder, store, rebuild)
+    return lock
 
 
 def require_installed(project: Project, installed: Manifest, prefix: Path, store: Store) -> None:

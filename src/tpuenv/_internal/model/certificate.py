@@ -71,6 +71,8 @@ class Predicate(Record, frozen=True, kw_only=True):
     checks: tuple[Check, ...]
     forced: tuple[str, ...] = ()
     layers: tuple[LayerRecord, ...] = ()
+    pins: str = ""
+    """A digest of the lock without the project's own code, by which `status` tells which of them changed."""
 
 
 class Certificate(Record, frozen=True, kw_only=True):
