@@ -36,6 +36,7 @@ WRITTEN = {
 }
 ALSO_WRITING = [
     *("new mine --from=t -r r.txt", "new mine --from=t -r r.txt --overwrite --no-lock", "lock mine"),
+    *("add mine six", "remove mine six"),
     *("build t --output=image", "install t --prefix=env --no-kernel"),
 ]
 NOT_WRITING = {
@@ -112,6 +113,7 @@ def test_the_top_layers_have_no_other_way_to_write():
             "api",
             "cli",
             "_internal/new",
+            "_internal/edit",
             "_internal/compare",
             "_internal/doctor",
             "_internal/status",

@@ -28,6 +28,10 @@ from ._compat import compat as compat
 from ._doctor import DoctorResult as DoctorResult
 from ._doctor import Finding as Finding
 from ._doctor import doctor as doctor
+from ._edit import Edit as Edit
+from ._edit import EditResult as EditResult
+from ._edit import add as add
+from ._edit import remove as remove
 from ._errors import CommandError as CommandError
 from ._errors import FaultError as FaultError
 from ._errors import InputError as InputError

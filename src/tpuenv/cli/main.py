@@ -20,6 +20,8 @@ from tpuenv.errors import InputError, OutsideError, TpuenvError
 _COMMANDS = {
     "list": "show the targets, with their main versions and levels",
     "new": "write and lock a target of your own, from a project's requirements",
+    "add": "add requirements to the file that a target takes them from, and lock",
+    "remove": "take packages out of a target's requirements, and lock",
     "lock": "resolve a target, and pin every file of its image",
     "build": "write a target's image from its lock",
     "certify": "build a target if needed, run its smoke suite, and store the certificate",
@@ -169,7 +171,7 @@ def _as_json(value: object) -> object:
     # Importing msgspec at the top would slow `--help` down.
     import msgspec
 
-    return str(value) if isinstance(value, Path) else msgspec.to_builtins(value)
+    return str(value) if isinstance(value, Path) else msgspec.to_builtins(value, enc_hook=os.fspath)
 
 
 def _print(text: str, stream: TextIO | None) -> OSError | None:

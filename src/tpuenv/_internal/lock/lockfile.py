@@ -45,10 +45,14 @@ class LockFiles:
     requirements: Output
     manifest: Output
 
+    def contents(self, lock: Lock) -> dict[Output, bytes]:
+        text = requirements_txt.header(lock.manifest) + lock.body
+        return {self.requirements: text.encode(), self.manifest: files.pretty(lock.manifest)}
+
     def write(self, lock: Lock, along: dict[Output, bytes] | None = None) -> None:
         """Writes both files and those `along` together. An edited `requirements.txt` is kept as a copy."""
-        path, text = self.requirements.path, (requirements_txt.header(lock.manifest) + lock.body).encode()
-        contents = {self.requirements: text, self.manifest: files.pretty(lock.manifest), **(along or {})}
+        contents = self.contents(lock) | (along or {})
+        path, text = self.requirements.path, contents[self.requirements]
         before = path.read_bytes() if path.is_file() else b""
         if before == text or not _has_mark(before) or not self._is_edited(before):
             user_files.write_together(contents)

@@ -64,3 +64,31 @@ class LockOptions(InProject, WithCache):
     fetch_runtimes: Annotated[bool, Option("pin each libtpu that has no hash yet")] = False
     overwrite: Overwrite = False
     find_links: FindLinks = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditOptions(InProject, WithCache):
+    """The flags that `add` and `remove` share."""
+
+    file: Annotated[
+        AnyPath | None,
+        Option(
+            "edit this file, which may be the target's own; default: the one that it reads", metavar="FILE"
+        ),
+    ] = None
+    extra: Annotated[str, Option("edit this extra or dependency group", metavar="EXTRA")] = ""
+    find_links: FindLinks = ()
+
+
+@dataclass(frozen=True)
+class AddOptions(EditOptions):
+    target: Annotated[str, Option("a target in ./images")]
+    requirements: Annotated[
+        Texts, Option("as pip takes it, like flax>=0.8", nargs="+", metavar="REQUIREMENT")
+    ]
+
+
+@dataclass(frozen=True)
+class RemoveOptions(EditOptions):
+    target: Annotated[str, Option("a target in ./images")]
+    packages: Annotated[Texts, Option("a package's name", nargs="+", metavar="PACKAGE")]

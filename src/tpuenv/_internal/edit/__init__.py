@@ -1,0 +1,1 @@
+"""`add` and `remove`: edits the file that a target takes its requirements from, and locks."""
