@@ -190,3 +190,10 @@ def test_a_project_that_is_a_package_is_locked_with_the_edited_file(mirror):
     assert text("pyproject.toml") == backend.SYSTEM + PROJECT + 'dependencies = [\n    "six",\n]\n'
     assert "own package" in refused("add", "t", "app")
     tpuenv("lock", "t", "--check")
+
+
+def test_what_poetrys_table_adds_to_a_standard_line_goes_with_that_line():
+    table = "[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\n"
+    following({"pyproject.toml": f'{PROJECT}dependencies = ["six", "sympy"]\n{table}six = "^1"\n'})
+    tpuenv("remove", "t", "six")
+    assert text("pyproject.toml") == f'{PROJECT}dependencies = ["sympy"]\n{table}'

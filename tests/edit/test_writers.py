@@ -100,7 +100,16 @@ def test_poetrys_table(data, listed, line):
         value = data.draw(st.sampled_from(['"^1.2"', "'*'", '{ version = "~2", source = "own" }']))
         text += data.draw(st.sampled_from(["", "\n", f"# above {number}\n"]))
         text += f'"{name}" = {value}{data.draw(st.sampled_from(["", f"  # beside {number}"]))}\n'
-    check_edits(PoetryTable(PATH, ("tool", "poetry", "dependencies")), text + TAIL, line, keeps_the_rest)
+    place = PoetryTable(PATH, ("tool", "poetry", "dependencies"))
+    check_edits(place, text + TAIL, line, keeps_the_rest)
+    assert re.fullmatch(f"{re.escape(text)}new = .*\n{re.escape(TAIL)}", place.append(text + TAIL, line))
+
+
+def test_a_new_list_goes_above_the_next_tables_comment():
+    added = TomlArray(PATH, ("project", "dependencies")).append(HEAD + TAIL, "six")
+    assert added == f'{HEAD}dependencies = [\n    "six",\n]\n{TAIL}'
+    inline = TomlArray(PATH, ("project", "dependencies")).append('project = {name = "x"}\n', "six")
+    assert tomli.loads(inline) == {"project": {"name": "x", "dependencies": ["six"]}}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])

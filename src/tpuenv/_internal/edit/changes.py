@@ -152,7 +152,7 @@ class Editor:
         edits: list[Edit] = []
         while holders := [(place, item) for place, item in draft.holders(name) if place in self._lists]:
             place, item = holders[-1]
-            self._set(place, place.delete(draft.text(place.path), item))
+            self._set(place, draft.without(place, item))
             edits.insert(0, Edit(name, place.path, item.text, None))
         if not (self._file or self._extra):
             self._refuse_fixed_lines(name, 0)

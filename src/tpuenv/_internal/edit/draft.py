@@ -16,6 +16,7 @@ from tpuenv._internal.edit import toml_lists
 from tpuenv._internal.edit.document import Document
 from tpuenv._internal.edit.lists import Editable, Item
 from tpuenv._internal.edit.text_lists import RequirementsFile
+from tpuenv._internal.edit.toml_lists import TomlArray
 from tpuenv._internal.model import target as targets
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
@@ -122,9 +123,22 @@ class Draft:
         for place in self.lists:
             text = self.text(place.path)
             for item in (one for one in place.items(text) if one.requirement.name == name):
-                if self._counts_with(place.path, place.delete(text, item))[name] < count:
+                if self._counts_with(place.path, self.without(place, item))[name] < count:
                     found.append((place, item))
         return found
+
+    def without(self, place: Editable, item: Item) -> str:
+        """Gives the file's text less the item, and less what Poetry's tables only added to that line."""
+        text, name = place.delete(self.text(place.path), item), item.requirement.name
+        beside = [one for one in self.lists if one.path == place.path]
+        arrays = [one for one in beside if isinstance(one, TomlArray)]
+        if place not in arrays or any(x.requirement.name == name for one in arrays for x in one.items(text)):
+            return text
+        # Left behind, such an entry would become a requirement once the standard list is empty.
+        for table in (one for one in beside if one not in arrays and one.extra == place.extra):
+            for entry in (one for one in table.items(text) if one.requirement.name == name):
+                text = table.delete(text, entry)
+        return text
 
     def included(self) -> set[Path]:
         """Gives the files that are read only because a requirements file names them."""

@@ -1,6 +1,7 @@
 """Editing a TOML file: an array of requirements, or one of Poetry's tables."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import tomlkit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import String
+from tomlkit.items import InlineTable, String
 
 from tpuenv._internal.edit import arrays
 from tpuenv._internal.edit.lists import Editable, Item, parsed
@@ -44,6 +45,24 @@ def _not_exact(path: Path) -> InputError:
     return InputError(f"{path} has a layout that can't be written back as it is.", hint)
 
 
+def _with_key(path: Path, text: str, keys: Keys, value: str) -> str:
+    """Adds a key after its table's last one. tomlkit would put it below the next table's comment."""
+    document = _parse(path, text)
+    _at(document, keys[:-1])[keys[-1]] = _MARK
+    marked = document.as_string().split("\n")
+    place = next(number for number, line in enumerate(marked) if _MARK in line)
+    new, lines = marked[place], text.split("\n")
+    place = min(place, len(lines))
+    while place and lines[place - 1].strip()[:1] in ("", "#"):
+        place -= 1
+    lines.insert(place, new)
+    # A key of an inline table has no line of its own, and stays where tomlkit put it.
+    with suppress(tomli.TOMLDecodeError):
+        if tomli.loads("\n".join(lines)) == tomli.loads("\n".join(marked)):
+            marked = lines
+    return "\n".join(marked).replace(f'"{_MARK}"', value)
+
+
 @dataclass(frozen=True)
 class TomlArray:
     path: Path
@@ -56,9 +75,7 @@ class TomlArray:
 
     def append(self, text: str, line: str) -> str:
         if _at(tomli.loads(text), self.keys) is None:
-            document = _parse(self.path, text)
-            _at(document, self.keys[:-1])[self.keys[-1]] = tomlkit.array("[\n]")
-            text = document.as_string()
+            text = _with_key(self.path, text, self.keys, "[\n]")
         return self._edited(text, lambda source: arrays.append(source, line))
 
     def replace(self, text: str, item: Item, line: str) -> str:
@@ -95,10 +112,8 @@ class PoetryTable:
         return found
 
     def append(self, text: str, line: str) -> str:
-        document = _parse(self.path, text)
-        wanted = parse_requirement(line)
-        _at(document, self.keys)[Requirement(line).name] = self._value(wanted, None)
-        return document.as_string()
+        value = self._value(parse_requirement(line), None).as_string()
+        return _with_key(self.path, text, (*self.keys, Requirement(line).name), value)
 
     def replace(self, text: str, item: Item, line: str) -> str:
         document, name = _parse(self.path, text), self._name(text, item)
@@ -142,7 +157,7 @@ class PoetryTable:
         }
         return {key: value for key, value in settings.items() if value}
 
-    def _value(self, wanted: Requirement, old: object) -> object:
+    def _value(self, wanted: Requirement, old: object) -> String | InlineTable:
         settings = self._settings(wanted)
         if len(settings) == 1:
             is_literal = isinstance(old, String) and old.as_string().startswith("'")
