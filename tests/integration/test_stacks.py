@@ -23,9 +23,10 @@ def test_a_stack_does_its_own_work_beside_virtual_chips(target, check):
     assert certified(target)[f"virtual:{check}"]["status"] == "passed"
 
 
-def test_torch_works_without_libtpu():
+def test_torch_works_without_libtpu(capfd):
     code = "import torch; print(torch.ones(3).sum().item())"
-    assert "3.0" in tpuenv("run", "torch-tpu-no-tpu", "--engine=sandbox", "--", "python", "-c", code).out
+    tpuenv("run", "torch-tpu-no-tpu", "--engine=sandbox", "--", "python", "-c", code)
+    assert "3.0" in capfd.readouterr().out
 
 
 def test_a_jax_that_breaks_nnx_does_not_certify_and_an_upgrade_steps_around_it():

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 STAND_INS = Path(__file__).parent / "stand_ins"
+CPU_TORCH = "class accelerator:\n    def current_accelerator(): return None"
 # Every use of this torch gives the same object, which trains nothing.
 UNTRAINED_TORCH = """
 class Anything:
@@ -83,7 +84,8 @@ def test_vllm(image, host, fault, worker, status, said):
 
 
 @pytest.mark.parametrize(
-    ("torch", "said"), [("", "gave torch no `tpu` device"), (UNTRAINED_TORCH, "loss differs from NumPy's")]
+    ("torch", "said"),
+    [(CPU_TORCH, "gave torch no `tpu` device"), (UNTRAINED_TORCH, "loss differs from NumPy's")],
 )
 def test_torch_tpu_fails(image, host, torch, said):
     host.add_v4()

@@ -10,8 +10,9 @@ from .. import note, torch_model
 
 
 def train(problem: dict[str, Any]) -> dict[str, Any]:
-    # Importing torch loads TorchTPU, which adds this module only if it finds a chip.
-    if not hasattr(torch, "tpu"):
+    # Importing torch loads TorchTPU, which becomes its accelerator only if it finds a chip.
+    accelerator = torch.accelerator.current_accelerator()
+    if accelerator is None or accelerator.type != "tpu":
         return {"platform": "cpu"}
     note(doing="starting TorchTPU's runtime")
     x, y = torch.tensor(problem["x"]).to("tpu"), torch.tensor(problem["y"]).to("tpu")

@@ -1,6 +1,7 @@
 """Takes the place of the `libtpu` package on the virtual TPU, where the environment lacks that.
 
-vLLM takes a machine for a TPU only if it can import this name.
+vLLM takes a machine for a TPU only if it can import this name. `hooks` gives this module, and the
+real one, a `configure_library_path` that does nothing.
 """
 
 
