@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 
-import psutil
-
 from tpuenv._internal.utils import process, ui
 
 _PASSED_ON = {signal.SIGTERM: "TERM", signal.SIGHUP: "TERM", signal.SIGINT: "INT"}
@@ -67,6 +65,9 @@ def to_container(kill: Sequence[str], client: int) -> bool:
 
 def to_sandbox(bubblewrap: int, name: str) -> bool:
     """Signals every process of the job. They descend from bubblewrap's one child, which is their init."""
+    # Most jobs get no signal, and shouldn't wait for this import.
+    import psutil
+
     job: list[psutil.Process] = []
     with suppress(psutil.Error):
         job = [one for init in psutil.Process(bubblewrap).children() for one in init.children(recursive=True)]
