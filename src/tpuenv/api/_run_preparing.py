@@ -93,10 +93,7 @@ def _read(request: Request, call: Call, store: Store, notices: Notices) -> tuple
         if has_code and any(mount.target == WORK for mount in request.job().mounts):
             notices.say(f"Your package runs from its built wheel, since another folder is mounted as {WORK}.")
         elif has_code:
-            if freshness.problems(project, target):
-                # This fails or warns, as the change deserves.
-                freshness.current_lock(project, target, store)
-            lock = project.lock(target)
+            lock = freshness.checked_lock(project, target)
             with store.cache.in_use():
                 found = live.added(lock, followed, project.folder, store, notices)
             if found:
