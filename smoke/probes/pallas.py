@@ -56,6 +56,8 @@ def _library_of_jax() -> str | None:
     from jax._src import xla_bridge
 
     if "TPUENV_VIRTUAL_TPU" in os.environ:
+        # Importing this package there sets the variable again, so that must have happened already.
+        load("libtpu")
         del os.environ["TPU_LIBRARY_PATH"]
     find = getattr(xla_bridge, "get_tpu_library_path", None)
     return find() if find else None

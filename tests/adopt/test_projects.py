@@ -183,7 +183,7 @@ def test_only_uv_pip_obeys_the_uv_toml_where_it_runs(command, is_obeyed):
     found = read(files, "Dockerfile")
     assert applying(found.lines) == ["inner"]
     assert (found.indexes, "inner" in found.no_fallback) == ([CORP] * is_obeyed, is_obeyed)
-    with pytest.raises(InputError, match="that the script makes"):
+    with pytest.raises(InputError, match="puts in place"):
         read({"Dockerfile": "FROM x\nRUN echo 'a = 1' > uv.toml && uv pip install inner"}, "Dockerfile")
 
 

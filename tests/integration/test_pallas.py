@@ -34,3 +34,9 @@ def test_the_check_fails_where_jax_would_load_a_second_libtpu():
     options = ["--compiler=open", "--engine=sandbox", "--patience=600", "--json"]
     found = tpuenv("rehearse", "tpu-vm-v4", *options, "--", "sh", "-c", suite, status=1).json
     assert "jax would load its own libtpu beside torch_xla's" in found["output"]
+
+
+def test_a_jax_that_suits_torch_xlas_libtpu_shares_it():
+    options = ["--compiler=open", "--engine=sandbox", "--patience=600", "--json"]
+    suite = ["tpuenv-smoke", "--mode=hardware", "--only=one-libtpu:torch_xla"]
+    assert "needs only one libtpu" in tpuenv("rehearse", "colab", *options, "--", *suite).json["output"]

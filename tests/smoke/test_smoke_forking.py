@@ -31,7 +31,8 @@ def test_on_a_tpu_each_check_is_a_fresh_process(image, host):
 
 def test_import_checks_are_fresh_processes(image):
     run, count = imports(image, "", "--only=import:*", *CHECKS)
-    assert (run.code, count) == (0, 2)
+    # The stand-in for torch imports torch_xla too, so there are two import checks and the shared import.
+    assert (run.code, count) == (0, 3)
 
 
 def test_a_check_chosen_alone_imports_for_itself(image):
