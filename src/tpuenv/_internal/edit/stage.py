@@ -88,7 +88,7 @@ def _checked(lines: Sequence[str]) -> list[str]:
 
 
 def _as_read(project: Project, target: Target) -> Target:
-    """The project's files may have a fault that this very edit mends, and the lock reports any that stays."""
+    """The project's files may have a fault that this very edit fixes, and the lock reports any that stays."""
     try:
         return requirements_from.followed(project, target)
     except InputError:

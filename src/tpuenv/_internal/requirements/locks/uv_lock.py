@@ -112,5 +112,5 @@ def _export(workspace: tuple[tuple[str, str], ...], options: tuple[str, ...]) ->
     if done.returncode:
         said = [line.strip() for line in public(process.tail(done.stderr)).replace(folder, ".").splitlines()]
         reason = " ".join(line.removeprefix("error: ") for line in said if "|" not in line[:8])
-        raise InputError(reason[:300], "Mend that, or make the file again with `uv lock`.")
+        raise InputError(reason[:300], "Correct that, or make the file again with `uv lock`.")
     return done.stdout.decode()

@@ -95,7 +95,7 @@ def _entry(name: str, table: Table, standard: Requirement | None = None) -> Entr
         ]
         conditions = [str(base.marker or ""), *_markers(table)]
     except ValueError as error:
-        reason = f"Poetry can't read this: {str(error).splitlines()[0]}. `poetry check` shows what to mend."
+        reason = f"Poetry can't read this: {str(error).splitlines()[0]}. `poetry check` shows what to fix."
         return Entry(f"{head} @ {place}" if place else head, table.get("source", ""), fault=reason)
     if place := base.url or place:
         return Entry(marked(f"{head} @ {place}", *conditions))

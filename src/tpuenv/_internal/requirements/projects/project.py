@@ -187,7 +187,7 @@ class Project:
         if (member := uv.members(self._root).get(name)) is None:
             raise InputError(
                 f"{self._path}: {name} is said to be in the workspace, and no member has that name.",
-                "Mend its source, or check that its folder is there.",
+                "Correct its source, or check that its folder is there.",
             )
         return f"./{os.path.relpath(member, self._folder)}"
 
