@@ -1,5 +1,6 @@
 """Real images under real engines. A missing engine is a failure."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,16 @@ def test_an_image_certifies(engine):
     found = tpuenv("certify", "small", "--engine", engine, "--json").json
     assert (found["level"], found["engine"]) == ("simulated", engine)
     assert {check["name"] for check in found["checks"]} >= {"import:six", "trust-store"}
+
+
+def test_podman_loads_an_image_for_several_commands_at_once():
+    project, store = Project(), Store()
+    image = build(project.lock(project.target("small")), store)
+    podman = choice.choose("podman", project.os_path, store)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(podman._send, [image] * 3))
+    names = process.run(["podman", "image", "inspect", "--format={{.RepoTags}}", image.identities[0]]).stdout
+    assert b"localhost/tpuenv-" not in names.replace(b"tpuenv-live", b"")
 
 
 @pytest.mark.parametrize("engine", choice.NAMES)

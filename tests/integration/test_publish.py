@@ -66,6 +66,8 @@ def cutting(upstream, budget):
         for end in (source, sink):
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+        # Only closing resets the connection. Until then, a sender whose window is full would wait.
+        source.close()
 
     def relay(server):
         with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import secrets
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -62,11 +63,13 @@ class Podman(Driver):
 
     def _send(self, image: Image) -> None:
         ui.say(f"Loading {image.tag} into Podman")
+        # Podman names the image after its folder, which two loads at the same time mustn't share.
+        folder = f"tpuenv-{secrets.token_hex(8)}"
         with image.cache.scratch() as scratch:
-            layout.write(image, scratch / "image", link=True)
-            process.run(["podman", "pull", "--quiet", f"oci:image:{image.name}"], cwd=scratch)
-        # Podman has named the image after that folder.
-        process.run(["podman", "untag", image.identities[0]])
+            layout.write(image, scratch / folder, link=True)
+            process.run(["podman", "pull", "--quiet", f"oci:{folder}"], cwd=scratch)
+        # Newer releases give the image no name, so there may be none to remove.
+        process.run(["podman", "untag", image.identities[0], f"localhost/{folder}"], check=False)
 
     def _pull_flags(self, image: Reference) -> list[str]:
         """Docker allows plain HTTP for a registry on this machine, and Podman must be told to."""
