@@ -38,5 +38,6 @@ def test_the_check_fails_where_jax_would_load_a_second_libtpu():
 
 def test_a_jax_that_suits_torch_xlas_libtpu_shares_it():
     options = ["--compiler=open", "--engine=sandbox", "--patience=600", "--json"]
-    suite = ["tpuenv-smoke", "--mode=hardware", "--only=one-libtpu:torch_xla"]
-    assert "needs only one libtpu" in tpuenv("rehearse", "colab", *options, "--", *suite).json["output"]
+    suite = "tpuenv-smoke --json --mode=hardware --only=one-libtpu:torch_xla | grep -o 'Flash attention.*'"
+    found = tpuenv("rehearse", "colab", *options, "--", "sh", "-c", suite).json
+    assert "Flash attention ran, and needs only one libtpu" in found["output"]
