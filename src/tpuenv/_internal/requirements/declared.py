@@ -11,11 +11,9 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 from msgspec.structs import force_setattr
-from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from tpuenv._internal.model import markers
 from tpuenv._internal.model.manifest import OwnPackage
 from tpuenv._internal.model.target import parse_requirement
 from tpuenv._internal.utils import logins, variables
@@ -47,14 +45,6 @@ def check_address(url: str) -> None:
         raise InputError(f"{public(url)[:200]!r} is not a valid address.", "Check its host and its login.")
     if re.search(r"://[^/]*:\$\{", logins.split(url)[0]):
         raise InputError("A variable can't stand for a port alone: let one hold the host and the port.")
-
-
-def may_apply(marker: str) -> bool:
-    """Says whether the marker holds in an image, with some Python that a target can have."""
-    if not marker:
-        return True
-    environments = (markers.environment(f"{python}.99") | {"extra": ""} for python in PYTHONS)
-    return any(map(Marker(marker).evaluate, environments))
 
 
 def _among(python: str, pythons: frozenset[str]) -> bool:

@@ -14,14 +14,13 @@ from packaging.utils import canonicalize_name
 
 from tpuenv._internal.model.manifest import filename
 from tpuenv._internal.model.target import MAX_REQUIREMENT, parse_requirement
-from tpuenv._internal.requirements import options, pip_lines
+from tpuenv._internal.requirements import conditions, options, pip_lines
 from tpuenv._internal.requirements.declared import (
     UNNAMED,
     Dependencies,
     Install,
     Line,
     check_address,
-    may_apply,
 )
 from tpuenv._internal.utils import files, logins
 from tpuenv._internal.utils.variables import VARIABLE
@@ -106,7 +105,7 @@ def add(
             name = found["name"] or _name_in(url)
         else:
             marker = parse_requirement(f"folder {found['rest'] or ''}").marker
-            if not may_apply(str(marker or "")):
+            if not conditions.pythons(marker):
                 return
             named, bracket, extras = place.removeprefix("file://").removeprefix("file:").partition("[")
             path = Path(locate(folder / named))

@@ -12,12 +12,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from tpuenv._internal.requirements import conda_environment, requirements_file
+from tpuenv._internal.requirements import conda_environment, conditions, requirements_file
 from tpuenv._internal.requirements.commands import unknown
 from tpuenv._internal.requirements.commands.flow import MAX_COMMANDS
 from tpuenv._internal.requirements.commands.state import TooLong
 from tpuenv._internal.requirements.commands.steps import Change, Remark, Step
-from tpuenv._internal.requirements.declared import UNNAMED, Dependencies, Line, Refusal, may_apply, public
+from tpuenv._internal.requirements.declared import UNNAMED, Dependencies, Line, Refusal, public
 from tpuenv._internal.requirements.projects import uv
 from tpuenv._internal.requirements.requirements_file import MAX_LINES, Reader
 from tpuenv.errors import InputError
@@ -44,6 +44,8 @@ def limited(path: Path) -> Iterator[None]:
 
 def best(readings: Sequence[Sequence[Step]], declared: Dependencies) -> list[int]:
     """Gives the readings that find the most of the files which they name. Several remain if those differ."""
+    if len(readings) == 1:
+        return [0]
     scores, results = [], []
     for steps in readings:
         trial = Dependencies(project_folder=declared.project_folder)
@@ -231,7 +233,7 @@ def _after(earlier: Sequence[Line], later: Sequence[Line], upgrades: Sequence[st
 
 def _replaces(later: Requirement, earlier: Requirement, is_upgraded: bool) -> bool:
     """pip keeps an installed version that meets the later line."""
-    if later.name == UNNAMED or not may_apply(str(later.marker or "")):
+    if later.name == UNNAMED or not conditions.pythons(later.marker):
         return False
     if later.url or earlier.url:
         # The version at an address is unknown here, so that stays unless the command asks for another.

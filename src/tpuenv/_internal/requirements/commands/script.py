@@ -1,7 +1,6 @@
 """What a shell script installs."""
 
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from tpuenv._internal.requirements import requirements_file
 from tpuenv._internal.requirements.commands import applying
 from tpuenv._internal.requirements.commands.disk import Disk
 from tpuenv._internal.requirements.commands.flow import Flow
-from tpuenv._internal.requirements.commands.shell import Shell, Source
+from tpuenv._internal.requirements.commands.shell import SHEBANG, Shell, Source
 from tpuenv._internal.requirements.commands.state import State
 from tpuenv._internal.requirements.commands.steps import Change
 from tpuenv._internal.requirements.declared import Dependencies
@@ -17,7 +16,7 @@ from tpuenv.errors import InputError
 
 
 def is_script(path: Path, text: str) -> bool:
-    return path.suffix.lower() in (".sh", ".bash") or bool(re.match(r"#!.*\b(ba|da|z)?sh\b", text))
+    return path.suffix.lower() in (".sh", ".bash") or bool(SHEBANG.match(text))
 
 
 def start(folder: Path, path: Path, declared: Dependencies) -> Flow:

@@ -10,13 +10,14 @@ from tree_sitter import Node
 from tpuenv._internal.requirements.commands import assignments, calls, conditions, programs, syntax, unknown
 from tpuenv._internal.requirements.commands.calls import Call
 from tpuenv._internal.requirements.commands.disk import Changed
-from tpuenv._internal.requirements.commands.flow import Flow, Jump
+from tpuenv._internal.requirements.commands.flow import Branch, Flow, Jump
 from tpuenv._internal.requirements.commands.state import Status
 from tpuenv._internal.requirements.commands.steps import Test
 from tpuenv._internal.requirements.commands.syntax import Command, Pipeline, text_of
 from tpuenv._internal.requirements.commands.words import Words
 from tpuenv._internal.requirements.declared import Refusal
 
+SHEBANG = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 _SHELLS = ("bash", "sh", "dash", "zsh")
 _MAY_MATTER = re.compile(r"pip|install|sync|conda|mamba|requirements|\.(sh|txt|toml)\b")
 """A script with none of these words neither installs anything nor prepares for that."""
@@ -70,18 +71,21 @@ class Shell:
             self._state.not_carried(origin, "commands that can't be parsed as shell")
         return Status.LIKELY
 
-    def _words(self, node: Node) -> Words:
-        def output_of(text: str) -> str:
-            before = self._state.copy()
-            self._state.output = ""
-            text = re.sub(r"^\s*<", "cat ", text)
-            inner = Shell(self._flow, Source(self._source.of(node)))
-            self._flow.until(("exit", "return"), partial(inner.text, text))
-            output, self._state.output = self._state.output, before.output
-            self._state.take_back(before)
-            return output.rstrip("\n")
+    def _output_of(self, body: Branch) -> str:
+        """Follows commands in a subshell, as in `$(...)` or before a pipe, and gives what they print."""
+        before = self._state.copy()
+        self._state.output = ""
+        self._flow.until(("exit", "return"), body)
+        output, self._state.output = self._state.output, before.output
+        self._state.take_back(before)
+        return output
 
-        return Words(self._flow, output_of)
+    def _words(self, node: Node) -> Words:
+        def substituted(text: str) -> str:
+            inner = Shell(self._flow, Source(self._source.of(node)))
+            return self._output_of(partial(inner.text, re.sub(r"^\s*<", "cat ", text))).rstrip("\n")
+
+        return Words(self._flow, substituted)
 
     def _test(self, nodes: Sequence[Node]) -> Test:
         return Test(self._source.of(nodes[0]), " ".join(map(text_of, nodes)))
@@ -113,11 +117,7 @@ class Shell:
     def _pipeline(self, pipeline: Pipeline) -> Status:
         input = self._input
         for command in pipeline.commands[:-1]:
-            before = self._state.copy()
-            self._state.output = ""
-            self._flow.until(("exit", "return"), partial(self._redirected, command, input))
-            input, self._state.output = self._state.output, before.output
-            self._state.take_back(before)
+            input = self._output_of(partial(self._redirected, command, input))
         status = self._redirected(pipeline.commands[-1], input)
         opposite = {Status.OK: Status.FAILED, Status.FAILED: Status.OK}
         return opposite.get(status, Status.UNKNOWN) if pipeline.is_negated else status
@@ -316,7 +316,7 @@ class Shell:
                 script = None if unknown.starts(call.input) else (Source(call.origin), call.input)
         else:
             script = self._script_at(words[0], call) if "/" in words[0] else None
-            if script and not (words[0].endswith(".sh") or re.match(r"#!.*\b(ba|da|z)?sh\b", script[1])):
+            if script and not (words[0].endswith(".sh") or SHEBANG.match(script[1])):
                 return None
         if not (script and _MAY_MATTER.search(script[1])):
             return None
