@@ -1,10 +1,12 @@
 """Real images under real engines. A missing engine is a failure."""
 
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from fixtures.world import locked, tpuenv
+from msgspec.structs import replace
 
 from ci import services
 from tpuenv._internal.build.stage import build
@@ -26,12 +28,15 @@ def test_an_image_certifies(engine):
 
 def test_podman_loads_an_image_for_several_commands_at_once():
     project, store = Project(), Store()
-    image = build(project.lock(project.target("small")), store)
+    # Its own name makes it an image that Podman doesn't have yet.
+    lock = replace(project.lock(project.target("small")), target=f"at-once-{secrets.token_hex(4)}")
+    image = build(lock, store)
     podman = choice.choose("podman", project.os_path, store)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(podman._send, [image] * 3))
-    names = process.run(["podman", "image", "inspect", "--format={{.RepoTags}}", image.identities[0]]).stdout
-    assert b"localhost/tpuenv-" not in names.replace(b"tpuenv-live", b"")
+        (identity,) = set(pool.map(podman.load, [image] * 3))
+    names = process.run(["podman", "image", "inspect", "--format={{.RepoTags}}", identity]).stdout
+    process.run(["podman", "rmi", image.tag])
+    assert names.decode().strip() == f"[localhost/{image.tag}]"
 
 
 @pytest.mark.parametrize("engine", choice.NAMES)

@@ -105,11 +105,13 @@ class Driver(ABC):
     def load(self, image: Image) -> str:
         """Makes `image.tag` name this image, and gives the image's id."""
         self.connect()
-        if not (identity := self._find(image)):
-            self._send(image)
+        # Podman loses an image's names if two commands change them at once.
+        with image.cache.lock(self.name, image.digest):
             if not (identity := self._find(image)):
-                raise OutsideError(f"{self.name.title()} doesn't have the image that it was sent.")
-        process.run(self.command("tag", identity, image.tag))
+                self._send(image)
+                if not (identity := self._find(image)):
+                    raise OutsideError(f"{self.name.title()} doesn't have the image that it was sent.")
+            process.run(self.command("tag", identity, image.tag))
         return identity
 
     def _find(self, image: Image) -> str | None:

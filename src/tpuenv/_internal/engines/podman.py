@@ -2,7 +2,6 @@
 
 import os
 import resource
-import secrets
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -63,8 +62,8 @@ class Podman(Driver):
 
     def _send(self, image: Image) -> None:
         ui.say(f"Loading {image.tag} into Podman")
-        # Podman names the image after its folder, which two loads at the same time mustn't share.
-        folder = f"tpuenv-{secrets.token_hex(8)}"
+        # Podman names the image after its folder, so two images must not share that.
+        folder = f"tpuenv-{image.digest[-16:]}"
         with image.cache.scratch() as scratch:
             layout.write(image, scratch / folder, link=True)
             process.run(["podman", "pull", "--quiet", f"oci:{folder}"], cwd=scratch)
