@@ -5,8 +5,9 @@ from fixtures.images import tiny
 from fixtures.machines import record
 
 from tpuenv._internal.archive.folder import overlay
-from tpuenv._internal.engines import choice, sandbox
+from tpuenv._internal.engines import choice
 from tpuenv._internal.engines.base import Container, Unavailable
+from tpuenv._internal.engines.bubblewrap import Unpacked
 from tpuenv._internal.engines.driver import Docker
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.engines.overlays import CannotDiscard
@@ -19,10 +20,10 @@ from tpuenv._internal.utils import process
 from tpuenv.errors import OutsideError
 
 
-def test_without_a_tpu_no_engine_gives_a_network():
+def test_without_a_tpu_no_engine_gives_a_network(tmp_path):
     container = Container(["true"])
     assert all("--network=none" in driver.flags(container) for driver in (Docker(), Podman()))
-    assert "--unshare-net" in sandbox.arguments(Path("/image"), container)
+    assert "--unshare-net" in Unpacked([], str(tmp_path), {}, []).options(container)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_with_a_tpu_each_gives_the_hosts_network_and_the_chips(tmp_path, name, n
         flags = driver.flags(container)
         assert "--network=host" in flags and "--network=none" not in flags
         assert ("--privileged" in flags, f"--device={node}" in flags) == (privileged, not privileged)
-    arguments = sandbox.arguments(Path("/image"), container)
+    arguments = Unpacked([], str(tmp_path), {}, []).options(container)
     assert node in arguments and "--unshare-net" not in arguments
 
 

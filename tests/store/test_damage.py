@@ -1,7 +1,8 @@
-"""Damage to the cache is found, called damage and mended, and changes no result."""
+"""Damage to the cache is found, called damage and fixed, and changes no result."""
 
 import os
 import shutil
+import time
 
 import pytest
 from fixtures import certificates, mishaps, packages, sources
@@ -24,11 +25,11 @@ def build(tmp_path):
     shelf = Shelf(tmp_path / "shelf")
     lock = shelf.lock()
 
-    def make():
+    def make(unpack=False):
         store = shelf.store()
         steps = [step for step in plan.steps(lock, store) if step.name in ("python", "six")]
         with ui.directed_to(None) as warnings:
-            return Image(lock, making.layers(steps, store), store.cache), warnings
+            return Image(lock, making.layers(steps, store, unpack=unpack), store.cache), warnings
 
     return make
 
@@ -90,8 +91,9 @@ def make_executable(path):
     path.chmod(0o755)
 
 
+@pytest.mark.parametrize("unpack", [False, True])
 @pytest.mark.parametrize("damage", [*mishaps.DAMAGES, os.unlink, add_a_neighbour, make_executable])
-def test_a_damaged_unpacked_layer_never_reaches_the_sandbox(build, tmp_path, damage):
+def test_a_damaged_unpacked_layer_never_reaches_the_sandbox(build, tmp_path, damage, unpack):
     def assembled(name):
         root = tmp_path / name
         root.mkdir()
@@ -100,7 +102,7 @@ def test_a_damaged_unpacked_layer_never_reaches_the_sandbox(build, tmp_path, dam
         paths = [path for path in root.rglob("*") if not path.is_dir()]
         return {path.relative_to(root): (path.stat().st_mode, path.read_bytes()) for path in paths}, warnings
 
-    image, _ = build()
+    image, _ = build(unpack)
     expected, _ = assembled("first")
     assert inventory.NAME not in map(str, expected)
     (module,) = places.cache().glob(f"trees/*/opt/tpuenv/{SITE}/six/__init__.py")
@@ -110,9 +112,25 @@ def test_a_damaged_unpacked_layer_never_reaches_the_sandbox(build, tmp_path, dam
     assert assembled("third") == (expected, [])
 
 
+def test_a_layer_is_the_same_whether_it_is_unpacked_as_it_is_built_or_later(build, tmp_path, monkeypatch):
+    def trees():
+        paths = [image.cache.path("trees", layer.digest) for layer in image.layers]
+        assert not any(inventory.fault(path, path.name) for path in paths)
+        return [inventory.read(path) for path in paths]
+
+    image, _ = build(unpack=True)
+    as_built = trees()
+    for area in ("trees", "blobs"):
+        shutil.rmtree(places.cache() / area)
+    assert build()[0].layers == image.layers
+    (tmp_path / "root").mkdir()
+    sandbox.assemble(image, tmp_path / "root")
+    assert trees() == as_built
+
+
 def tree(key):
     with ui.directed_to(None) as warnings:
-        path = Cache().tree(key, lambda root: (root / "a.py").write_text(key))
+        path = Cache().tree(key, lambda root: files.write(root / "a.py", key.encode()))
     return path, warnings
 
 
@@ -121,6 +139,25 @@ def test_a_tree_without_a_sound_inventory_is_made_again(damage):
     damage(tree("a")[0] / inventory.NAME)
     assert "is damaged" in tree("a")[1][0]
     assert tree("a")[1] == []
+
+
+def test_a_tree_is_read_only_after_it_was_touched(monkeypatch):
+    path, _ = tree("a")
+    read = []
+    crc = inventory.file_crc
+    monkeypatch.setattr(inventory, "file_crc", lambda name: read.append(name) or crc(name))
+    tree("a")
+    assert read == []
+    os.utime(path / "a.py", (0, 0))
+    assert tree("a")[1] == tree("a")[1] == [] and len(read) == 1
+
+
+def test_damage_that_touches_no_time_is_found_after_a_restart(monkeypatch):
+    monkeypatch.setattr(inventory, "stamp", lambda tree: "the same")
+    mishaps.flip(tree("a")[0] / "a.py")
+    assert tree("a")[1] == []
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+    assert "a.py has changed" in tree("a")[1][0]
 
 
 def test_one_tree_doesnt_pass_for_another():

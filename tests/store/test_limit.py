@@ -15,7 +15,7 @@ from tpuenv._internal.cache import pruning
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.layers import making
 from tpuenv._internal.run import here
-from tpuenv._internal.utils import places
+from tpuenv._internal.utils import files, places
 
 MB = 10**6
 
@@ -190,7 +190,7 @@ def test_an_entry_that_cant_be_removed_fails_no_build(limit, monkeypatch):
 
 
 def test_an_unpacked_folder_counts_with_or_without_its_inventory():
-    tree = Cache().tree("a" * 64, lambda root: (root / "file").write_bytes(bytes(1000)))
-    assert api.cache().size == 1000
+    tree = Cache().tree("a" * 64, lambda root: files.write(root / "file", bytes(1000)))
+    assert sum(area.size for area in api.cache().areas if area.name == "trees") == 1000
     (tree / ".tpuenv-inventory").write_bytes(b"")
-    assert api.cache().size == 1000
+    assert sum(area.size for area in api.cache().areas if area.name == "trees") == 1000

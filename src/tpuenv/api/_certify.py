@@ -158,7 +158,7 @@ def _of_target(
     with store.cache.in_use():
         if runner := _engine(options, call, store):
             variant = building.variant(lock, store, no_tpu, needs_tpu=needs_tpu)
-            built = building.build(lock, store, no_tpu=variant.no_tpu)
+            built = building.build(lock, store, no_tpu=variant.no_tpu, unpack=runner.name == "sandbox")
             found = stage.certify(
                 built, runner, store, call.project, accelerator=accelerator, tpu=tpu, deadline=deadline
             )

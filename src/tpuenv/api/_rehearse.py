@@ -148,7 +148,7 @@ def _environment(options: RehearseOptions, call: Call, store: Store) -> tuple[Ma
     needs_tpu = "--compiler libtpu compiles with it" if options.compiler == "libtpu" else ""
     chosen = variant(lock, store, no_tpu, needs_tpu=needs_tpu)
     engine = choice.choose(options.engine, call.project.os_path, store)
-    image = build(lock, store, no_tpu=chosen.no_tpu)
+    image = build(lock, store, no_tpu=chosen.no_tpu, unpack=engine.name == "sandbox")
     return lock, of_image(lock, image.no_tpu, partial(engine.run, image)), chosen.fallback
 
 

@@ -35,7 +35,9 @@ def prepare(
     if request.dry_run and not request.require:
         chosen, image = choice.unbuilt(lock, no_tpu), None
     else:
-        chosen, image = choice.built(request, lock, no_tpu, call.folder, store, notices)
+        chosen, image = choice.built(
+            request, lock, no_tpu, call.folder, store, notices, isinstance(engine, Sandbox)
+        )
     if isinstance(engine, Sandbox):
         assert image
         ready = Ready(chosen, engine.unpacked(image))

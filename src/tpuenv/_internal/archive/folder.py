@@ -5,9 +5,10 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
+
+from zlib_ng import zlib_ng
 
 from tpuenv._internal.archive.entries import MTIME, Entry
 from tpuenv._internal.utils import parallel
@@ -17,66 +18,92 @@ _FICLONE = 0x40049409
 _WORTH_CLONING = 1 << 16
 
 
-@contextmanager
-def _created(target: str, mode: int) -> Iterator[int]:
+def _open_new(target: str) -> int:
     """Gives a new file's bare descriptor, since a file object would make twice as many system calls."""
-    descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        yield descriptor
-        os.fchmod(descriptor, mode & 0o755 | 0o600)
-        os.utime(descriptor, (MTIME, MTIME))
-    finally:
-        os.close(descriptor)
+    return os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
 
 
-def _write_file(entry: Entry, target: str) -> None:
-    with _created(target, entry.mode) as descriptor:
-        for data in entry.chunks():
-            chunk = memoryview(data)
-            while chunk:
-                chunk = chunk[os.write(descriptor, chunk) :]
+def _write_all(descriptor: int, data: bytes) -> None:
+    left = memoryview(data)
+    while left:
+        left = left[os.write(descriptor, left) :]
 
 
-def write(entries: Iterable[Entry], root: Path, strip: str = "") -> None:
-    """Writes each entry below `root`, less the leading `strip`. A later entry replaces an earlier one.
+def _finish(descriptor: int, mode: int) -> None:
+    os.fchmod(descriptor, mode & 0o755 | 0o600)
+    os.utime(descriptor, (MTIME, MTIME))
+
+
+class Writer:
+    """Writes entries below `root`, less the leading `strip`. A later entry replaces an earlier one.
 
     Owners and set-id bits are dropped, and nothing is written through a link that leaves `root`.
     """
-    base = os.path.realpath(root)
-    safe: set[str] = set()
 
-    def place(path: str) -> str:
-        target = base + path.removeprefix(strip)
-        parent = os.path.dirname(target)
-        if parent not in safe:
-            if os.path.commonpath([base, os.path.realpath(parent)]) != base:
-                raise FaultError(f"{path} would be written through a link that leaves {root}.")
-            os.makedirs(parent, exist_ok=True)
-            safe.add(parent)
-        return target
+    def __init__(self, root: Path, strip: str = "") -> None:
+        self._root, self._base, self._strip = root, os.path.realpath(root), strip
+        self._safe: set[str] = set()
+        self.crcs: dict[str, int] = {}
+        """The CRC-32 of files that it has written, by their paths below `root`."""
 
-    def make(entry: Entry, target: str) -> None:
+    def passing(self, entry: Entry, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Writes an entry whose content is `chunks`, and passes each chunk on as it goes."""
+        if entry.path == self._strip:
+            return
+        target = self._place(entry.path)
+        if entry.kind == "dir":
+            os.makedirs(target, exist_ok=True)
+            return
+        try:
+            descriptor = self._create(entry, target)
+        except FileExistsError:
+            os.unlink(target)
+            # The old entry may have been a link to a folder, or a file that is known by another path.
+            self._safe.clear()
+            self.crcs.clear()
+            descriptor = self._create(entry, target)
+        if descriptor is None:
+            return
+        crc = 0
+        try:
+            for chunk in chunks:
+                crc = zlib_ng.crc32(chunk, crc)
+                _write_all(descriptor, chunk)
+                yield chunk
+            _finish(descriptor, entry.mode)
+        finally:
+            os.close(descriptor)
+        self.crcs[target[len(self._base) + 1 :]] = crc
+
+    def _create(self, entry: Entry, target: str) -> int | None:
+        """Makes a link, or opens a new file."""
         if entry.kind == "symlink":
             os.symlink(entry.link, target)
         elif entry.kind == "hardlink":
-            os.link(place(entry.link), target, follow_symlinks=False)
+            os.link(self._place(entry.link), target, follow_symlinks=False)
         else:
-            _write_file(entry, target)
+            return _open_new(target)
+        return None
 
+    def _place(self, path: str) -> str:
+        target = self._base + path.removeprefix(self._strip)
+        parent = target.rpartition("/")[0]
+        if parent not in self._safe:
+            if os.path.commonpath([self._base, os.path.realpath(parent)]) != self._base:
+                raise FaultError(f"{path} would be written through a link that leaves {self._root}.")
+            os.makedirs(parent, exist_ok=True)
+            self._safe.add(parent)
+        return target
+
+
+def write(entries: Iterable[Entry], root: Path, strip: str = "") -> dict[str, int]:
+    """Writes all the entries as a `Writer` does, and gives its CRCs."""
+    writer = Writer(root, strip)
     for entry in entries:
         parallel.checkpoint()
-        if entry.path == strip:
-            continue
-        target = place(entry.path)
-        if entry.kind == "dir":
-            os.makedirs(target, exist_ok=True)
-            continue
-        try:
-            make(entry, target)
-        except FileExistsError:
-            os.unlink(target)
-            safe.clear()
-            make(entry, target)
+        for _ in writer.passing(entry, entry.chunks()):
+            parallel.checkpoint()
+    return writer.crcs
 
 
 def copy(source: str, target: str) -> None:
@@ -87,11 +114,15 @@ def copy(source: str, target: str) -> None:
         return
     old = os.open(source, os.O_RDONLY)
     try:
-        with _created(target, status.st_mode) as new:
+        new = _open_new(target)
+        try:
             if not (status.st_size > _WORTH_CLONING and _clone(old, new)):
                 left = status.st_size
                 while left and (sent := os.sendfile(new, old, None, left)):
                     left -= sent
+            _finish(new, status.st_mode)
+        finally:
+            os.close(new)
     finally:
         os.close(old)
 

@@ -39,11 +39,13 @@ def build(
     no_tpu: bool = False,
     rebuild: bool = False,
     made: Made | None = None,
+    unpack: bool = False,
     warn: Warn = ui.warn,
 ) -> Image:
     """Makes a lock's image. The caller holds `store.cache.in_use()` for as long as it reads the layers.
 
     `rebuild` trusts nothing cached but the downloads. `made` is told of each new layer as soon as it exists.
+    `unpack` is for an image that will run in the sandbox.
     """
     require_linux("Building an image")
     built, _ = plan.variant(lock, no_tpu)
@@ -55,7 +57,7 @@ def build(
         from tpuenv._internal.sdist import from_source
 
         from_source.ensure([pin for step in from_sources for pin in step.pins], lock, store, rebuild)
-    layers = making.layers(steps, store, rebuild, made)
+    layers = making.layers(steps, store, rebuild, made, unpack)
     for layer in layers:
         for note in layer.notes:
             warn(note)

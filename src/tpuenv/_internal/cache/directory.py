@@ -21,6 +21,15 @@ T = TypeVar("T")
 TAG = "CACHEDIR.TAG"
 TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# This folder is tpuenv's cache.\n"
 """Backup programs pass over a folder with this tag, and so does a target's `[files]`."""
+Fill = Callable[[Path], inventory.Crcs | None]
+"""Fills a folder. It may give the CRCs that it knows, so that those files needn't be read back."""
+
+
+class _Checked(msgspec.Struct):
+    """A tree's stamp at the time when it was last known to be sound."""
+
+    stamp: str
+    at: float
 
 
 class _Sealed(msgspec.Struct):
@@ -159,7 +168,7 @@ class Cache:
         with self.lock("trees", key):
             return self._sound_tree(key)
 
-    def tree(self, key: str, fill: Callable[[Path], None], packages: Collection[str] = ()) -> Path:
+    def tree(self, key: str, fill: Fill, packages: Collection[str] = ()) -> Path:
         """Gives a folder that `fill` makes once, and again when it is damaged.
 
         `packages` has the sha256 of each package in it. It shares files with the last tree that held each.
@@ -171,22 +180,41 @@ class Cache:
             if not self._sound_tree(key):
                 with self.scratch() as scratch:
                     (scratch / "tree").mkdir()
-                    fill(scratch / "tree")
-                    inventory.write(scratch / "tree", path.name)
+                    crcs = fill(scratch / "tree")
+                    inventory.write(scratch / "tree", path.name, crcs or {})
                     twins = {self.read_record("twins", record, str) for record in records}
                     inventory.share(scratch / "tree", [path.with_name(name) for name in twins if name])
+                    stamp = inventory.stamp(scratch / "tree")
                     os.rename(scratch / "tree", path)
+                self.write_record("stamps", key, _Checked(stamp, time.time()))
                 for record in records:
                     self.write_record("twins", record, path.name)
         return path
+
+    def is_untouched(self, key: str) -> bool:
+        """Says whether a tree was found sound, and nothing has touched it since. It reads no file."""
+        path, checked = self.path("trees", key), self.read_record("stamps", key, _Checked)
+        # A crash can lose what was written to a file and keep its times, so a check lasts until a restart.
+        if checked is None or not 0 <= time.time() - checked.at < time.monotonic():
+            return False
+        if inventory.stamp(path) != checked.stamp:
+            return False
+        # The cache drops what was least recently used.
+        os.utime(path)
+        return True
 
     def _sound_tree(self, key: str) -> Path | None:
         path = self.path("trees", key)
         if not os.path.lexists(path):
             return None
+        if self.is_untouched(key):
+            return path
+        # The stamp is taken first, so that it can't vouch for damage that was done after the check.
+        stamp = inventory.stamp(path)
         if fault := inventory.fault(path, path.name):
             self.report_damage(path, "an unpacked folder", fault)
             self.remove(path)
             return None
+        self.write_record("stamps", key, _Checked(stamp, time.time()))
         os.utime(path)
         return path

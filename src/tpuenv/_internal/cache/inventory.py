@@ -1,9 +1,10 @@
 """The list of what an unpacked tree holds, by which damage to it is found."""
 
 import os
+import secrets
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,13 +16,19 @@ from tpuenv._internal.utils.portable import file_crc
 
 NAME = ".tpuenv-inventory"
 """The file at the top of each tree that lists the rest."""
+LINKED = ".tpuenv-linked"
+"""A tree with this file at its top is made of hard links to other trees."""
+_LINK_SIZE = 512
+"""A hard link takes about this many bytes, with its share of the folders and of the inventory."""
 Listing = dict[str, tuple[int, int, int]]
 """Each path's mode, size and CRC-32. That finds damage at several times the speed of SHA-256."""
+Crcs = Mapping[str, int]
+"""The CRC-32 of files, by their paths in a tree."""
 SHARED_FROM = 32 << 10
 """Trees share files of this size and over. They are a tenth of the files, and nine tenths of the bytes."""
 
 
-def _listing(tree: Path, expected: Listing | None = None) -> Listing:
+def _listing(tree: Path, known: Crcs, expected: Listing | None = None) -> Listing:
     found: Listing = {}
     folders = [""]
     while folders:
@@ -35,7 +42,8 @@ def _listing(tree: Path, expected: Listing | None = None) -> Listing:
                 # Python writes this as it runs from a tree. Nothing vouches for it, so it isn't used again.
                 shutil.rmtree(entry.path, ignore_errors=True)
             elif stat.S_ISREG(status.st_mode):
-                found[name] = status.st_mode, status.st_size, file_crc(entry.path)
+                crc = known[name] if name in known else file_crc(entry.path)
+                found[name] = status.st_mode, status.st_size, crc
             elif stat.S_ISLNK(status.st_mode):
                 found[name] = stat.S_IFLNK, 0, zlib_ng.crc32(os.fsencode(os.readlink(entry.path)))
             else:
@@ -45,9 +53,9 @@ def _listing(tree: Path, expected: Listing | None = None) -> Listing:
     return found
 
 
-def write(tree: Path, key: str) -> None:
+def write(tree: Path, key: str, known: Crcs) -> None:
     """Writes the inventory with the tree's key, so that one tree can't pass for another."""
-    rows = [(os.fsencode(name), *facts) for name, facts in _listing(tree).items()]
+    rows = [(os.fsencode(name), *facts) for name, facts in _listing(tree, known).items()]
     (tree / NAME).write_bytes(msgspec.msgpack.encode([key, rows]))
 
 
@@ -67,6 +75,10 @@ def read(tree: Path) -> Listing:
     return _as_listing(_read(tree)[1])
 
 
+def crcs(tree: Path) -> dict[str, int]:
+    return {name: crc for name, (_, _, crc) in read(tree).items()}
+
+
 def _as_listing(rows: Iterable[_Row]) -> Listing:
     return {os.fsdecode(row.name): (row.mode, row.size, row.crc) for row in rows}
 
@@ -83,6 +95,8 @@ def size(tree: Path, counted: set[int]) -> int | None:
         return None
     own = sum(large[inode] for inode in large.keys() - counted)
     counted.update(large)
+    if (tree / LINKED).exists():
+        return own + _LINK_SIZE * len(rows)
     return own + sum(row.size for row in rows if row.size < SHARED_FROM)
 
 
@@ -117,12 +131,39 @@ def share(tree: Path, twins: Iterable[Path]) -> None:
             spare.unlink(missing_ok=True)
 
 
+def stamp(tree: Path) -> str:
+    """Gives a text that changes when anything inside the tree does. It reads no file.
+
+    No program can set a change time back. The other figures notice a write in the same tick of the clock.
+    """
+    changed, written, sizes, waiting = 0, 0, 0, [os.fspath(tree)]
+    try:
+        while waiting:
+            path = waiting.pop()
+            # With a descriptor, the kernel needn't walk the whole path again for each file.
+            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                for entry in os.scandir(descriptor):
+                    status = entry.stat(follow_symlinks=False)
+                    changed += status.st_ctime_ns
+                    written += status.st_mtime_ns
+                    sizes += status.st_size + status.st_mode
+                    if stat.S_ISDIR(status.st_mode):
+                        waiting.append(f"{path}/{entry.name}")
+            finally:
+                os.close(descriptor)
+    except OSError:
+        # A tree that can't be listed must match no stamp.
+        return secrets.token_hex()
+    return f"{changed} {written} {sizes}"
+
+
 def fault(tree: Path, key: str) -> str:
     """Reads all of the tree, and says how it differs from its inventory. A sound one gives no text."""
     try:
         owner, rows = _read(tree)
         expected = _as_listing(rows)
-        found = _listing(tree, expected)
+        found = _listing(tree, {}, expected)
     except (OSError, ValueError, msgspec.DecodeError):
         return "it can't be read, or an older tpuenv left it"
     if owner != key:

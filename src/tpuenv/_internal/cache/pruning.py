@@ -20,6 +20,7 @@ AREAS = {
     "layers": "which inputs gave which layer",
     "bytecode": "each package's bytecode",
     "trees": "unpacked layers, packages and interpreters",
+    "stamps": "when each of those was last checked",
     "twins": "which tree last held each package",
     "verdicts": "which of your files hold secrets",
     "projects": "which files gave which wheel of your own",

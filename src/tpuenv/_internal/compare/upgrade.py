@@ -43,9 +43,8 @@ def _certifier(project: Project, store: Store) -> Callable[[Manifest], Certifica
         # Once the variant is taken it stays, so that all trials are alike and the warning comes once.
         nonlocal no_tpu
         no_tpu = variant(lock, store, no_tpu).no_tpu
-        found = certifying.certify(
-            build(lock, store, no_tpu=no_tpu), engine, store, project, tpu=machine.detect()
-        )
+        image = build(lock, store, no_tpu=no_tpu, unpack=engine.name == "sandbox")
+        found = certifying.certify(image, engine, store, project, tpu=machine.detect())
         if found.level != "failed":
             Records().save(found)
         return found

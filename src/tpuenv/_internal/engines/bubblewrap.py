@@ -19,7 +19,7 @@ def isolation() -> list[str]:
     return [*as_root, *OWN_NAMESPACES]
 
 
-def variables(of_image: Mapping[str, str], container: Container) -> list[str]:
+def _variables(of_image: Mapping[str, str], container: Container) -> list[str]:
     env = {"HOME": "/root", **of_image, **container.env}
     # As under Docker, an inherited variable replaces the image's own.
     names = [name for name in env if name not in container.inherited]
@@ -30,7 +30,7 @@ def bind(mount: Mount) -> list[str]:
     return ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
 
 
-def system(container: Container) -> list[str]:
+def _system(container: Container) -> list[str]:
     """Gives the options that add the kernel's folders, the chips and the network to an image's files."""
     found = ["--proc", "/proc", "--dev", "/dev", "--ro-bind", "/sys", "/sys", "--chdir", container.folder]
     for node in container.tpu.nodes if container.tpu else ():
@@ -49,16 +49,20 @@ class Unpacked:
     bubblewrap: list[str]
     root: str
     env: dict[str, str]
-    stamps: dict[str, int]
-    """The stamp that each folder of the cache had when it was found sound."""
+    trees: list[str]
+    """The keys of the cache's trees that hold both."""
 
-    def job_command(self, container: Container, *, terminal: bool) -> list[str]:
-        """Gives the command for a user's own job, which can write only to its mounts."""
+    def options(self, container: Container) -> list[str]:
+        """Gives the options for all but the container's mounts."""
         root = os.path.realpath(self.root)
         points = [Path(os.path.realpath(root + mount.target)) for mount in container.mounts]
         opened = {above for point in points if not point.exists() for above in point.parents}
-        options = [*isolation(), *_read_only(Path(root), "", opened), *system(container)]
-        options += variables(self.env, container)
+        options = [*isolation(), *_read_only(Path(root), "", opened), *_system(container)]
+        return options + _variables(self.env, container)
+
+    def job_command(self, container: Container, *, terminal: bool) -> list[str]:
+        """Gives the command for a user's own job, which can write only to its mounts."""
+        options = self.options(container)
         if terminal:
             # A shell needs the terminal's session, to have jobs of its own.
             options.remove("--new-session")

@@ -1,15 +1,13 @@
 """The built-in engine: bubblewrap, itself a pinned download, so that certifying needs no daemon."""
 
-import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from tpuenv._internal.archive import folder
 from tpuenv._internal.archive.entries import from_tar
 from tpuenv._internal.cache import disk_space, inventory
-from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.debian.unpack import payload
 from tpuenv._internal.engines import bubblewrap, overlays
 from tpuenv._internal.engines.base import Container, Unavailable
@@ -17,7 +15,7 @@ from tpuenv._internal.engines.bubblewrap import NO_NETWORK, OWN_NAMESPACES, Unpa
 from tpuenv._internal.model.manifest import Deb
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.oci.image import Image, Layer, environment
-from tpuenv._internal.utils import files, parallel, process, ui, watching
+from tpuenv._internal.utils import files, parallel, process, ui
 from tpuenv._internal.utils.process import Outcome
 from tpuenv.errors import OutsideError
 
@@ -26,35 +24,23 @@ _LOOPBACK_ONLY = b"127.0.0.1 localhost\n::1 localhost\n"
 _NO_CAPABILITIES = ["--cap-drop", "ALL"]
 
 
-def _fill(image: Image, root: Path) -> None:
-    assemble(image, root)
+def _fill(image: Image, tree: Path) -> dict[str, int]:
+    root = tree / "root"
+    root.mkdir()
+    (tree / inventory.LINKED).touch()
+    crcs = assemble(image, root)
     for name in ("proc", "dev", "sys", "tmp", "root"):
         (root / name).mkdir(exist_ok=True)
-    files.write(root / "etc/hosts", _LOOPBACK_ONLY)
-    files.write(root / "etc/resolv.conf", b"")
+    for name, content in {"etc/hosts": _LOOPBACK_ONLY, "etc/resolv.conf": b""}.items():
+        files.write(root / name, content)
+        crcs.pop(name, None)
+    return {f"root/{name}": crc for name, crc in crcs.items()}
 
 
-def _stamped(cache: Cache, key: str, fill: Callable[[Path], None]) -> tuple[str, int]:
-    """Gives a sound tree of the cache, and its stamp. Its files are read only if the stamp is a new one."""
-    tree = cache.path("trees", key)
-    if not tree.is_dir():
-        cache.tree(key, fill)
-    # The stamp is taken first, so that it can't vouch for damage that was done after the check.
-    stamp = 0
-    with suppress(OSError):
-        stamp = watching.tree_stamp(tree)
-    if cache.read_record("runs", key, int) != stamp:
-        cache.tree(key, fill)
-        if stamp:
-            cache.write_record("runs", key, stamp)
-    os.utime(tree)
-    return str(tree), stamp
+def assemble(image: Image, root: Path) -> dict[str, int]:
+    """Fills `root` with the image's files, and gives their CRCs.
 
-
-def assemble(image: Image, root: Path) -> None:
-    """Fills `root` with the image's files. Each layer is unpacked once, and hard links do the rest.
-
-    It shares its files with the cache, so it may only be mounted read-only.
+    They are hard links to the unpacked layers, so `root` may only be mounted read-only.
     """
     largest_first = sorted(image.layers, key=lambda layer: -layer.size)
     found = parallel.each(lambda layer: image.cache.find_tree(layer.digest), largest_first, parallel.cores())
@@ -68,24 +54,22 @@ def assemble(image: Image, root: Path) -> None:
                 advance(layer.size)
 
             parallel.each(unpack, missing, parallel.cores())
+    crcs: dict[str, int] = {}
     for layer in image.layers:
-        folder.overlay(str(image.cache.path("trees", layer.digest)), str(root))
+        tree = image.cache.path("trees", layer.digest)
+        folder.overlay(str(tree), str(root))
+        crcs |= inventory.crcs(tree)
     (root / inventory.NAME).unlink(missing_ok=True)
+    return crcs
 
 
 def _unpack(image: Image, layer: Layer) -> None:
-    def fill(tree: Path) -> None:
+    def fill(tree: Path) -> dict[str, int]:
         with image.members(layer) as archive:
-            folder.write(from_tar(archive), tree)
+            return folder.write(from_tar(archive), tree)
 
     pins = (*image.lock.conda, *image.lock.wheels)
     image.cache.tree(layer.digest, fill, [pin.sha256 for pin in pins if pin.layer == layer.name])
-
-
-def arguments(root: Path, container: Container) -> list[str]:
-    # bubblewrap makes the mount points before the root turns read-only.
-    mode = "--bind" if container.mounts else "--ro-bind"
-    return [*isolation(), mode, str(root), "/", *bubblewrap.system(container)]
 
 
 class Sandbox:
@@ -99,8 +83,8 @@ class Sandbox:
             for pin in pins:
                 folder.write(payload(store.fetch(pin)), root)
 
-        self._tools = files.digest(files.canonical([pin.sha256 for pin in pins])), fill
-        tools = store.cache.tree(*self._tools)
+        self._tools = files.digest(files.canonical([pin.sha256 for pin in pins]))
+        tools = store.cache.tree(self._tools, fill)
         libraries = f"{tools}/usr/lib/x86_64-linux-gnu"
         # Started through its own loader, our bubblewrap needs nothing of the host. Some systems let only
         # their own bubblewrap make namespaces, so that one is the second choice.
@@ -127,25 +111,16 @@ class Sandbox:
         )
 
     def run(self, image: Image, container: Container, writable: Mapping[Path, str] | None = None) -> Outcome:
-        with image.cache.scratch() as root:
-            _fill(image, root)
-            options = [*arguments(root, container), *bubblewrap.variables(environment(image.lock), container)]
-            options += ["--tmpfs", "/tmp", "--tmpfs", "/root"]
-            for outside, inside in (writable or {}).items():
-                options += ["--bind", str(outside), inside, *_NO_CAPABILITIES]
-            return self._start(options, container, {})
+        options = [*self.unpacked(image).options(container), "--tmpfs", "/tmp", "--tmpfs", "/root"]
+        for outside, inside in (writable or {}).items():
+            options += ["--bind", str(outside), inside, *_NO_CAPABILITIES]
+        return self._start(options, container, {})
 
     def unpacked(self, image: Image) -> Unpacked:
-        """Lays the image out for users' jobs, in a folder that the cache keeps for the next one."""
-
-        def fill(tree: Path) -> None:
-            (tree / "root").mkdir()
-            _fill(image, tree / "root")
-
+        """Lays the image out in one folder, which the cache keeps for the next container."""
         key = files.digest(files.canonical(["root", [layer.digest for layer in image.layers]]))
-        tree, stamp = _stamped(self._cache, key, fill)
-        stamps = dict([(tree, stamp), _stamped(self._cache, *self._tools)])
-        return Unpacked(self._command, f"{tree}/root", environment(image.lock), stamps)
+        tree = self._cache.tree(key, partial(_fill, image))
+        return Unpacked(self._command, f"{tree}/root", environment(image.lock), [key, self._tools])
 
     def confining(self, readable: Sequence[Path], writable: Sequence[Path]) -> list[str]:
         """Gives the start of a command that sees only these paths of this machine, and has no network."""

@@ -91,7 +91,10 @@ class Compiler:
         return False
 
     def _is_module(self, entry: Entry) -> bool:
-        return entry.kind == "file" and entry.path.endswith(".py") and self._library in entry.path
+        # A package's own tests would be a fifth of all bytecode, and programs don't import them.
+        if entry.kind != "file" or "/tests/" in entry.path:
+            return False
+        return entry.path.endswith(".py") and self._library in entry.path
 
     def _compile(self, sources: IO[bytes], path: Path) -> None:
         with self._unpacking:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from tpuenv._internal.archive import folder
 from tpuenv._internal.cache import disk_space
 from tpuenv._internal.cache.directory import Cache
 from tpuenv._internal.compat.releases import LIBTPUS
@@ -17,7 +18,7 @@ from tpuenv._internal.oci.image import Layer
 from tpuenv._internal.utils import files, parallel, ui
 
 _LIKELY_GROWTH = 2
-"""Layers and their bytecode take up to about twice the size of their packages."""
+"""Layers and their bytecode take up to about twice the size of their packages. So do the unpacked files."""
 Made = Callable[[Layer, Path], None]
 
 
@@ -32,23 +33,28 @@ def missing(steps: Sequence[Step], cache: Cache) -> list[Step]:
 
 
 def layers(
-    steps: Sequence[Step], store: Store, rebuild: bool = False, made: Made | None = None
+    steps: Sequence[Step], store: Store, rebuild: bool = False, made: Made | None = None, unpack: bool = False
 ) -> tuple[Layer, ...]:
-    """Gives each step's layer. Wheels that are built from source must be in the store already."""
+    """Gives each step's layer. Wheels that are built from source must be in the store already.
+
+    `unpack` also leaves each new layer unpacked in the cache, as the sandbox needs it.
+    """
     found = {step: layer for step in steps if not rebuild and (layer := _cached(step, store.cache))}
     if wanted := [step for step in steps if step not in found]:
-        _require_disk_space(wanted, store, rebuild)
+        _require_disk_space(wanted, store, rebuild, unpack)
         title = f"Building {len(wanted)} of {len(steps)} layers"
-        found |= _make_all(wanted, title, store, rebuild, made)
+        found |= _make_all(wanted, title, store, rebuild, made, unpack)
     return tuple(found[step] for step in steps)
 
 
-def _require_disk_space(steps: Sequence[Step], store: Store, rebuild: bool) -> None:
+def _require_disk_space(steps: Sequence[Step], store: Store, rebuild: bool, unpack: bool) -> None:
     downloads = store.download_size(pin for step in steps for pin in step.needs)
     # A layer that is rebuilt takes the place of its cached copy.
     new = missing(steps, store.cache) if rebuild else steps
     least = sum(disk_space.least_size(pin) for step in new for pin in step.pins)
     likely = sum(step.size for step in new) * _LIKELY_GROWTH
+    if unpack:
+        least, likely = least * 2, likely * 2
     disk_space.require(store.cache, "Building", downloads + least, downloads + likely)
 
 
@@ -86,7 +92,7 @@ def _note_use(step: Step, layer: Layer, cache: Cache) -> None:
 
 
 def _make_all(
-    steps: list[Step], title: str, store: Store, rebuild: bool, made: Made | None
+    steps: list[Step], title: str, store: Store, rebuild: bool, made: Made | None, unpack: bool
 ) -> dict[Step, Layer]:
     # One worker is often waiting for an upload, so a spare one keeps the cores busy.
     workers = min(parallel.cores() + bool(made), parallel.MAX_WORKERS)
@@ -104,7 +110,7 @@ def _make_all(
             with cache.lock("layers", step.key):
                 # Another build may have made it while we waited for the lock.
                 layer = None if rebuild else _cached(step, cache)
-                found[step] = layer = layer or _make(step, cache)
+                found[step] = layer = layer or _make(step, cache, unpack)
             if made:
                 made(layer, cache.path("blobs", layer.digest))
             advance(step.size)
@@ -133,13 +139,22 @@ def _first_ready(steps: Sequence[Step], store: Store) -> int:
         parallel.sleep(parallel.POLL)
 
 
-def _make(step: Step, cache: Cache) -> Layer:
+def _make(step: Step, cache: Cache, unpack: bool) -> Layer:
     with cache.scratch() as scratch:
+        (scratch / "tree").mkdir()
+        unpacked = folder.Writer(scratch / "tree")
         with (scratch / "layer").open("wb", buffering=files.CHUNK) as stream:
-            layer = step.write(stream)
+            layer = step.write(stream, unpacked if unpack else None)
         blob = cache.path("blobs", layer.digest)
         if blob.is_dir():
             cache.remove(blob)
         os.replace(scratch / "layer", blob)
+
+        def move_in(tree: Path) -> dict[str, int]:
+            os.replace(scratch / "tree", tree)
+            return unpacked.crcs
+
+        if unpack:
+            cache.tree(layer.digest, move_in, [pin.sha256 for pin in step.pins])
     _note_use(step, layer, cache)
     return layer

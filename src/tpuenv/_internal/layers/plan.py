@@ -8,6 +8,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
+from tpuenv._internal.archive import folder
 from tpuenv._internal.archive.entries import Entry
 from tpuenv._internal.cache.code_hash import code_hash
 from tpuenv._internal.compat.releases import LIBTPUS
@@ -48,8 +49,8 @@ class Step:
         code, pins = code_hash(__name__, NOT_HASHED), [pin.content for pin in self.needs]
         return files.digest(files.canonical([code, self.name, pins, self.inputs, self.compression]))
 
-    def write(self, stream: IO[bytes]) -> Layer:
-        writer = LayerWriter(stream, self.compression)
+    def write(self, stream: IO[bytes], unpacked: folder.Writer | None = None) -> Layer:
+        writer = LayerWriter(stream, self.compression, unpacked)
         with contents.reporting_damage(self.pins):
             writer.add_all(self.entries())
         digest, diff_id = writer.finish()

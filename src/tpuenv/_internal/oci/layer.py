@@ -15,6 +15,7 @@ from typing import IO
 import zstandard
 from zlib_ng import zlib_ng
 
+from tpuenv._internal.archive import folder
 from tpuenv._internal.archive.entries import MTIME, Deflated, Entry, directory
 from tpuenv._internal.model.manifest import Compression
 from tpuenv._internal.utils import parallel
@@ -48,8 +49,11 @@ def header(entry: Entry) -> bytes:
 class LayerWriter:
     """Each path is written once, as the OCI format demands: the first entry for it wins."""
 
-    def __init__(self, stream: IO[bytes], compression: Compression = "gzip") -> None:
-        self._stream = stream
+    def __init__(
+        self, stream: IO[bytes], compression: Compression = "gzip", unpacked: folder.Writer | None = None
+    ) -> None:
+        """`unpacked` is given every entry too, which saves decompressing the layer later."""
+        self._stream, self._unpacked = stream, unpacked
         self._zstd = zstandard.ZstdCompressor(ZSTD_LEVEL) if compression == "zstd" else None
         self._blob, self._tar = hashlib.sha256(), hashlib.sha256()
         self._seen = {"/"}
@@ -72,11 +76,11 @@ class LayerWriter:
         self._compress(head)
         before = self.unpacked_size
         if isinstance(entry.content, Deflated) and not self._zstd:
-            self._copy(entry.content, entry.size)
+            self._copy(entry, entry.content)
             crc = entry.content.crc
         else:
             crc = 0
-            for chunk in entry.chunks():
+            for chunk in self._passing(entry, entry.chunks()):
                 self._compress(chunk)
                 crc = zlib_ng.crc32(chunk, crc)
         self.fingerprints += zlib_ng.crc32(head, crc).to_bytes(4, "little")[:FINGERPRINT]
@@ -114,15 +118,18 @@ class LayerWriter:
         body = deflater.compress(data) + deflater.flush()
         self._write(_GZIP_HEADER + body + _trailer(zlib_ng.crc32(data), len(data)))
 
-    def _copy(self, content: Deflated, size: int) -> None:
+    def _copy(self, entry: Entry, content: Deflated) -> None:
         self._flush()
         self._write(_GZIP_HEADER)
         raw: list[bytes] = []
-        for chunk in content.inflate(raw):
+        for chunk in self._passing(entry, content.inflate(raw)):
             self._count(chunk)
             if raw:
                 self._write(raw.pop())
-        self._write(b"".join(raw) + _trailer(content.crc, size))
+        self._write(b"".join(raw) + _trailer(content.crc, entry.size))
+
+    def _passing(self, entry: Entry, chunks: Iterable[bytes]) -> Iterable[bytes]:
+        return self._unpacked.passing(entry, chunks) if self._unpacked else chunks
 
     def _count(self, data: bytes) -> None:
         parallel.checkpoint()

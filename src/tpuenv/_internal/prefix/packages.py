@@ -69,11 +69,12 @@ def _key(pin: Pin) -> str:
 
 
 def _unpack(pin: Pin, store: Store) -> None:
-    def fill(tree: Path) -> None:
+    def fill(tree: Path) -> dict[str, int]:
         placeholders: Placeholders = {}
         (tree / "root").mkdir()
-        folder.write(entries(pin, store, placeholders), tree / "root", PREFIX)
+        crcs = folder.write(entries(pin, store, placeholders), tree / "root", PREFIX)
         (tree / "placeholders").write_text(json.dumps(placeholders))
+        return {f"root/{name}": crc for name, crc in crcs.items()}
 
     store.cache.tree(_key(pin), fill, [pin.sha256])
 

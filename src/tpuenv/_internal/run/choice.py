@@ -42,7 +42,13 @@ def unbuilt(lock: Manifest, no_tpu: bool) -> Chosen:
 
 
 def built(
-    request: Request, lock: Manifest, no_tpu: bool, project: Path, store: Store, notices: Notices
+    request: Request,
+    lock: Manifest,
+    no_tpu: bool,
+    project: Path,
+    store: Store,
+    notices: Notices,
+    unpack: bool,
 ) -> tuple[Chosen, Image]:
     """Builds a target's image. The caller holds `store.cache.in_use()`."""
     needs_tpu = variants.required_by(request.require)
@@ -52,9 +58,9 @@ def built(
         folder = storage.project_place(project, request.job().mounts, [pin.destination for pin in lock.files])
     is_live = any(package.is_editable for package in lock.packages)
     if is_live:
-        image = live.image(lock, folder, store, taken.no_tpu, notices)
+        image = live.image(lock, folder, store, taken.no_tpu, notices, unpack)
     else:
-        image = build(lock, store, no_tpu=taken.no_tpu, warn=notices.warn)
+        image = build(lock, store, no_tpu=taken.no_tpu, unpack=unpack, warn=notices.warn)
     chosen = Chosen(
         name=image.name,
         image=image.tag,

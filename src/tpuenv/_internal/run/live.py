@@ -166,10 +166,10 @@ def _content(path: Path) -> str:
     return watching.state("content", str(path))
 
 
-def image(lock: Manifest, folder: str, store: Store, no_tpu: bool, notices: Notices) -> Image:
+def image(lock: Manifest, folder: str, store: Store, no_tpu: bool, notices: Notices, unpack: bool) -> Image:
     """Builds the image for a job that sees the project as `folder`. Only its top layer is its own."""
     without_code = replace(lock, packages=tuple(replace(one, wheel=None) for one in lock.packages))
-    base = build(without_code, store, no_tpu=no_tpu, warn=notices.warn)
+    base = build(without_code, store, no_tpu=no_tpu, unpack=unpack, warn=notices.warn)
     site, finder = site_packages(lock.python), _FINDER.read_text("utf-8")
 
     def entries() -> Iterator[Entry]:
@@ -183,4 +183,5 @@ def image(lock: Manifest, folder: str, store: Store, no_tpu: bool, notices: Noti
 
     inputs = [_code(), finder, folder, lock.packages]
     step = Step(CODE_LAYER, lock.own_wheels, lock.own_wheels, entries, inputs, compression=lock.compression)
-    return _LiveImage(lock, (*base.layers, *making.layers([step], store)), store.cache, base.no_tpu)
+    top = making.layers([step], store, unpack=unpack)
+    return _LiveImage(lock, (*base.layers, *top), store.cache, base.no_tpu)

@@ -61,13 +61,7 @@ class Shortcut:
             return None
         if not watching.is_unchanged(last.looks):
             return None
-        try:
-            for tree, stamp in last.unpacked.stamps.items():
-                if not Path(tree).is_relative_to(self._cache.root) or watching.tree_stamp(tree) != stamp:
-                    return None
-                # The cache drops what was least recently used.
-                os.utime(tree)
-        except OSError:
+        if not all(map(self._cache.is_untouched, last.unpacked.trees)):
             return None
         for warning in last.warnings:
             notices.warn(warning)
@@ -75,7 +69,7 @@ class Shortcut:
 
     def remember(self, watch: watching.Watch, ready: Ready, warnings: list[str]) -> None:
         assert isinstance(ready.engine, Unpacked)
-        # The cache's own files change with each use, and the job needs none but the stamped folders.
+        # The cache's own files change with each use, and the job needs none but its trees.
         looks = [look for look in watch.looks if not Path(look[1]).is_relative_to(self._cache.root)]
         record = _Record(
             self._circumstances, sorted(looks), time.time(), ready.chosen, ready.engine, warnings

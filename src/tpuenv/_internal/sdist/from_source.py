@@ -163,7 +163,7 @@ class Build:
             }
             container = Container([*start, "/tmp/hook/run.py", hook, "/tmp/control"], env | _COMPILER_FLAGS)
             sandbox = self._sandbox()
-            layers = making.layers(plan.steps(lock, self._store), self._store)
+            layers = making.layers(plan.steps(lock, self._store), self._store, unpack=True)
             outcome = sandbox.run(Image(lock, layers, self._store.cache), container, mounts)
             status, output = outcome.status, outcome.stdout + outcome.stderr
         else:

@@ -58,23 +58,6 @@ def is_unchanged(looks: list[Look]) -> bool:
     return all(state(aspect, path) == before for aspect, path, before in looks)
 
 
-def tree_stamp(folder: str | Path) -> int:
-    """Gives a number that changes when anything inside the folder does. It reads no file."""
-    total, waiting = 0, [os.fspath(folder)]
-    while waiting:
-        path = waiting.pop()
-        # With a descriptor, the kernel needn't walk the whole path again for each file.
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            for entry in os.scandir(descriptor):
-                total += entry.stat(follow_symlinks=False).st_ctime_ns
-                if entry.is_dir(follow_symlinks=False):
-                    waiting.append(f"{path}/{entry.name}")
-        finally:
-            os.close(descriptor)
-    return total
-
-
 @contextmanager
 def watched() -> Iterator[Watch]:
     """Notes each path that the block opens, lists or tests, with its state from just before that.
