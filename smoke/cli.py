@@ -63,6 +63,8 @@ def _run(options: argparse.Namespace, machine: Machine) -> Report:
         image = replace(image, accelerator=_accelerator(options, image.accelerator, declared))
         doubt = _doubt(image.accelerator, declared, machine, variables)
     image = replace(image, peers=_peers(options, image, mode, variables), has_chips=mode == "hardware")
+    is_virtual = image.has_chips and not image.peers and "TPUENV_VIRTUAL_TPU" in os.environ
+    image = replace(image, has_virtual_chips=is_virtual)
     return runner.run(image, mode, machine, options.only, _jobs(options, image), doubt)
 
 

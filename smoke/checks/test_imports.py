@@ -17,6 +17,8 @@ FRAMEWORKS = {
 
 #: The suite trains with these, so it imports them even if only another package asked for them.
 _ALWAYS_IMPORTED = ("jax", "flax", "torch", "torch-xla", "torch-tpu")
+#: Later checks are forks of the process that has imported one of these.
+_SHARED = {"jax": "jax", "torch-xla": "torch_xla"}
 
 
 def distributions(spec: Spec) -> Iterator[Check]:
@@ -24,7 +26,10 @@ def distributions(spec: Spec) -> Iterator[Check]:
     implied = () if spec.must_import else filter(spec.holds, _ALWAYS_IMPORTED)
     for name in dict.fromkeys((*spec.named, *implied)):
         level: Level = "compiled" if _lacks_libtpu_to_import(name, spec) else "simulated"
-        yield Check(f"import:{name}", (name,), deadline="import", level=level)
+        shared = _SHARED.get(name, "")
+        yield Check(
+            f"import:{name}", (name,), deadline="import", level=level, forks=shared, serves=bool(shared)
+        )
 
 
 def _lacks_libtpu_to_import(name: str, spec: Spec) -> bool:
@@ -37,7 +42,7 @@ def orders(spec: Spec) -> Iterator[Check]:
     needs = tuple(f"import:{name}" for module in modules for name in FRAMEWORKS[module])
     if len(modules) > 1:
         for order in (modules, modules[::-1]):
-            yield Check(f"import-order:{','.join(order)}", order, needs, deadline="import")
+            yield Check(f"import-order:{','.join(order)}", order, needs, deadline="import", forks=order[0])
 
 
 @planned_by(distributions)

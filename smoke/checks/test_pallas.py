@@ -26,7 +26,7 @@ def kernels(spec: Spec) -> Iterator[Check]:
     release = tuple(map(int, re.findall(r"\d+", spec.packages["torch-xla"])[:2]))
     if release >= _FIRST_WITH_FLASH_ATTENTION:
         name = "one-libtpu:torch_xla" if has_two_libtpus(spec) else "pallas:torch_xla"
-        yield Check(name, needs=("import:jax", "topology:torch_xla"), framework="torch_xla")
+        yield Check(name, needs=("import:jax", "topology:torch_xla"), framework="torch_xla", forks="jax")
 
 
 @planned_by(kernels)

@@ -41,10 +41,10 @@ def test_workers_join_and_add_up(trial: Trial) -> None:
 
 def topologies(spec: Spec) -> Iterator[Check]:
     if spec.holds("jax"):
-        yield Check("topology:jax", needs=("import:jax", "import:jaxlib"), framework="jax")
+        yield Check("topology:jax", needs=("import:jax", "import:jaxlib"), framework="jax", forks="jax")
     if spec.holds("torch-xla"):
         needs = ("import:torch", "import:torch-xla")
-        yield Check("topology:torch_xla", needs=needs, framework="torch_xla", forks=True)
+        yield Check("topology:torch_xla", needs=needs, framework="torch_xla", forks="torch_xla")
 
 
 @planned_by(topologies)
@@ -57,12 +57,14 @@ def test_devices_match_and_communicate(trial: Trial) -> None:
 
 def spawns(spec: Spec) -> Iterator[Check]:
     if spec.holds("torch-xla"):
-        yield Check("spawn:torch_xla", needs=("topology:torch_xla",), framework="torch_xla", forks=True)
+        yield Check(
+            "spawn:torch_xla", needs=("topology:torch_xla",), framework="torch_xla", forks="torch_xla"
+        )
 
 
 @planned_by(spawns)
 def test_spawn_starts_its_workers(trial: Trial) -> None:
-    workers = trial.probe("spawn.workers")["workers"]
+    workers = trial.probe("spawn.workers", imports_once=trial.spec.has_virtual_chips)["workers"]
     judge.workers(workers, trial.devices)
     trial.passed(f"{len(workers)} worker(s) started, and each computed on its device.")
 
@@ -70,10 +72,12 @@ def test_spawn_starts_its_workers(trial: Trial) -> None:
 def training_runs(spec: Spec) -> Iterator[Check]:
     if spec.holds("jax", "flax"):
         needs = ("import:flax", "import:optax", "topology:jax")
-        yield Check("train:flax", ("flax_training.train",), needs, framework="jax")
+        yield Check("train:flax", ("flax_training.train",), needs, framework="jax", forks="jax")
     if spec.holds("torch-xla"):
         probe = "torch_xla_training.train"
-        yield Check("train:torch_xla", (probe,), ("topology:torch_xla",), framework="torch_xla", forks=True)
+        yield Check(
+            "train:torch_xla", (probe,), ("topology:torch_xla",), framework="torch_xla", forks="torch_xla"
+        )
 
 
 @planned_by(training_runs)

@@ -45,8 +45,10 @@ class Check:
     shares: str = ""
     #: No other check runs beside this one.
     alone: bool = False
-    #: Off the TPU, the probe may come from a fork server that has already imported the framework.
-    forks: bool = False
+    #: The framework whose import the check shares with others. On a real TPU, each imports for itself.
+    forks: str = ""
+    #: The check is that import, and leaves a fork server for the others.
+    serves: bool = False
 
 
 def planned_by(plan: Callable[[Spec], Iterable[Check]]) -> pytest.MarkDecorator:
@@ -103,10 +105,9 @@ class Trial:
             deadline, compile_deadline = deadlines["step"], deadlines["compile"]
         elif self.check.deadline == "join":
             deadline += _JOIN_GRACE_SECONDS
-        shared = self.check.framework if self.check.forks and not self.on_tpu else None
-        outcome = probing.run(
-            name, arguments, env, deadline, compile_deadline, self.state, self.servers, shared
-        )
+        may_fork = self.spec.has_virtual_chips or not self.on_tpu
+        sharing = probing.Sharing(self.servers, self.check.forks if may_fork else "", self.check.serves)
+        outcome = probing.run(name, arguments, env, deadline, compile_deadline, self.state, sharing)
         if outcome.notes.get("forked"):
             self.result.evidence["forked"] = True
         failure = outcome.failure()
@@ -150,6 +151,12 @@ class Trial:
             count = judge.expected_devices(self.spec.accelerator, compiler, "simulated").count
             return environment.compiling(os.environ, self.spec.accelerator, count)
         framework = self.check.framework
+        if self.check.forks and not self.on_tpu:
+            # A fork has its server's variables, so each of these checks gets those of the device checks.
+            if self.spec.has_virtual_chips:
+                return environment.hardware(os.environ)
+            devices = judge.expected_devices(self.spec.accelerator, self.check.forks, "simulated")
+            return environment.simulated(os.environ, self.spec.accelerator, devices.local_count)
         if not (framework and self.on_tpu):
             return environment.simulated(
                 os.environ, self.spec.accelerator, self.devices.local_count if framework else 1

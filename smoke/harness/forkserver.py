@@ -1,6 +1,6 @@
 """Lets checks share one import of a framework.
 
-The first check's probe starts a fork server after the import, and later probes are forks of that server. The
+The probe that checks the import then starts a fork server, and later probes are forks of that server. The
 server's own code is in `probes.forkserver`. It ends when its socket is closed.
 """
 
@@ -19,7 +19,7 @@ _LONGEST_NUMBER = 32
 
 
 class NoServer(Exception):
-    """The fork server has ended, or its probe failed before it could start one."""
+    """No probe has started the fork server, or it has ended."""
 
 
 def _pair() -> tuple[socket.socket, socket.socket]:
@@ -70,8 +70,7 @@ class ForkServers:
             try:
                 yield theirs.fileno()
             finally:
-                if self._requests.setdefault(module, ours) is not ours:
-                    ours.close()
+                self._requests[module] = ours
 
     def close(self) -> None:
         for requests in self._requests.values():

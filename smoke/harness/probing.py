@@ -51,6 +51,16 @@ class Outcome:
         return None
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """Probes that name the same framework share one import of it, so they must have the same variables."""
+
+    servers: ForkServers
+    framework: str
+    #: Whether this probe imports the framework for the others.
+    serves: bool
+
+
 def run(
     probe: str,
     arguments: Mapping[str, Any],
@@ -58,13 +68,9 @@ def run(
     deadline: float,
     compile_deadline: float | None,
     state: process.RunState,
-    servers: ForkServers,
-    framework: str | None,
+    sharing: Sharing,
 ) -> Outcome:
-    """Runs a probe. `compile_deadline` takes over while the probe notes that it is compiling.
-
-    Probes that are given the same `framework` share one import of it, so they must have the same `env`.
-    """
+    """Runs a probe. `compile_deadline` takes over while the probe notes that it is compiling."""
     with tempfile.TemporaryDirectory(prefix="tpuenv-smoke-") as name, ExitStack() as until_it_ends:
         folder = Path(name)
         own_env = environment.for_any_user(env, folder)
@@ -73,16 +79,15 @@ def run(
             (folder / "request.json").write_text(json.dumps({"probe": probe, "arguments": arguments, **more}))
 
         def start(output: int) -> process.Child:
-            if not framework:
-                request()
-                return process.Fresh(_command(folder), own_env, folder, output)
+            if sharing.serves:
+                descriptor = until_it_ends.enter_context(sharing.servers.starting(sharing.framework))
+                request(forkserver=descriptor)
+                return process.Fresh(_command(folder), own_env, folder, output, [descriptor])
+            # A user with no home got the server's folder as one, and that has been deleted.
+            request(home=own_env["HOME"])
             with suppress(NoServer):
-                # A user with no home got the first probe's folder as one, and that has been deleted.
-                request(home=own_env["HOME"])
-                return servers.fork(framework, folder, output)
-            descriptor = until_it_ends.enter_context(servers.starting(framework))
-            request(forkserver={"framework": framework, "descriptor": descriptor})
-            return process.Fresh(_command(folder), own_env, folder, output, [descriptor])
+                return sharing.servers.fork(sharing.framework, folder, output)
+            return process.Fresh(_command(folder), own_env, folder, output)
 
         def notes() -> Evidence:
             found: Evidence = json.loads(_read(folder / "notes.json") or "{}")

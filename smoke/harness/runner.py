@@ -97,9 +97,10 @@ def _collect() -> list[pytest.Function]:
     return collector.tests
 
 
-def _on_the_tpu(check: Check) -> Check:
+def _on_the_tpu(check: Check, spec: Spec) -> Check:
     needs = check.needs if check.name == JOINING else (*check.needs, JOINING)
-    return replace(check, needs=needs, level="hardware", shares="the TPU")
+    shares = check.shares if spec.has_virtual_chips else "the TPU"
+    return replace(check, needs=needs, level="hardware", shares=shares)
 
 
 def _plan(spec: Spec, mode: Mode, only: Sequence[str]) -> Plan:
@@ -108,7 +109,7 @@ def _plan(spec: Spec, mode: Mode, only: Sequence[str]) -> Plan:
     for test in _collect():
         (marker,) = test.iter_markers("planned_by")
         for planned in marker.kwargs["plan"](spec):
-            check = _on_the_tpu(planned) if planned.framework and mode == "hardware" else planned
+            check = _on_the_tpu(planned, spec) if planned.framework and mode == "hardware" else planned
             if check.name in checks:
                 raise RuntimeError(f"Two checks are named {check.name}, so one of them wouldn't run.")
             checks[check.name], tests[check] = check, test.function

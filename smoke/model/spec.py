@@ -58,6 +58,8 @@ class Spec:
     peers: Peers | None = None
     #: Whether this run is beside chips, real or virtual. Some stacks do nothing without them.
     has_chips: bool = False
+    #: The chips are those of one virtual host, which any number of processes can use at once.
+    has_virtual_chips: bool = False
     #: The path of each file that the target's `tests` names.
     tests: tuple[str, ...] = ()
     #: Each folder that it names, with the paths of all its files.

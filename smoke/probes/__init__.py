@@ -40,11 +40,12 @@ def finish(result: dict[str, Any]) -> NoReturn:
 
 
 def load(module: str) -> ModuleType:
-    """Import with the collector paused, which would walk a framework's objects many times and free none."""
+    """Imports a module, and hides its objects from the collector, which would walk them and free none."""
     gc.disable()
     try:
         return importlib.import_module(module)
     finally:
+        gc.freeze()
         gc.enable()
 
 
@@ -61,18 +62,19 @@ def _enter(folder: str) -> dict[str, Any]:
     return request
 
 
-def _share_import(request: dict[str, Any]) -> dict[str, Any]:
-    """Starts a fork server. Gives this request back, and in each later fork that fork's own request."""
-    load(f"{__name__}.on_{request['forkserver']['framework']}")
-    gc.freeze()
-    folder = forkserver.start(request["forkserver"]["descriptor"])
-    if folder is None:
-        return request
+def _answer(request: dict[str, Any]) -> None:
+    module, function = request["probe"].rsplit(".", 1)
+    probe = getattr(load(f"{__name__}.{module}"), function)
+    note(result=probe(**request["arguments"]), doing="exiting")
+
+
+def _answer_as_fork(folder: str) -> None:
+    _notes.clear()
     os.chdir(folder)
     request = _enter(folder)
     os.environ["HOME"] = request["home"]
     note(forked=True)
-    return request
+    _answer(request)
 
 
 def main(folder: str) -> None:
@@ -80,14 +82,12 @@ def main(folder: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     request = _enter(folder)
     try:
-        if "forkserver" in request:
-            request = _share_import(request)
-        module, function = request["probe"].rsplit(".", 1)
-        probe = getattr(load(f"{__name__}.{module}"), function)
-        # Taking a framework's modules apart at exit takes over a second. The import checks load theirs
-        # after this line, and so still test it.
-        gc.freeze()
-        note(result=probe(**request["arguments"]), doing="exiting")
+        _answer(request)
+        if "forkserver" in request and (forks_folder := forkserver.start(request["forkserver"])):
+            _answer_as_fork(forks_folder)
+        elif request["probe"].startswith("imports."):
+            # Taking a framework's modules apart at exit takes a second, so only these checks test it.
+            gc.unfreeze()
     except (Exception, SystemExit) as error:
         note(error=f"{type(error).__name__}: {error}"[:8000], traceback=traceback.format_exc()[-8000:])
         sys.exit(1)

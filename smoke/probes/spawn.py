@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
+import multiprocessing
 import os
 import tempfile
 from pathlib import Path
@@ -16,10 +17,12 @@ import torch_xla.distributed.xla_multiprocessing as xmp
 from . import note
 
 
-def workers() -> dict[str, Any]:
+def workers(imports_once: bool) -> dict[str, Any]:
+    """With `imports_once`, one new process imports torch_xla, and the workers are forks of it."""
     note(doing="running xmp.spawn")
     folder = tempfile.mkdtemp(dir=os.getcwd())
-    xmp.spawn(_work, args=(folder,))
+    multiprocessing.set_forkserver_preload([xmp.__name__])
+    xmp.spawn(_work, args=(folder,), start_method="forkserver" if imports_once else "spawn")
     reports = [json.loads(path.read_text()) for path in Path(folder).iterdir()]
     if reports and all(report["platform"] == "tpu" for report in reports):
         note(platform="tpu")

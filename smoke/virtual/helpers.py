@@ -6,6 +6,7 @@ They keep XLA's CPU client, and its crashes, out of the user's process. Each run
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import subprocess
@@ -23,6 +24,7 @@ from .stage import Stage
 
 # The program's own settings of the frameworks would change how a helper works.
 _HIDDEN = ("JAX_", "XLA_", "PJRT_", "PT_XLA_", "TPU_LIBRARY_PATH", "LIBTPU_", "PYTHON", stages.VARIABLE)
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 class Lost(Exception):
@@ -133,6 +135,8 @@ def serve(folder: str, module: str, descriptor: int) -> None:
         # Borrowed packages come with no bytecode, and compiling jax's would take seconds each time.
         sys.path[:0] = parent.stage.helper_path
         sys.pycache_prefix, sys.dont_write_bytecode = str(parent.stage.cache / "bytecode"), False
+    # The usual threshold would walk jax's objects many times as it is imported, and free none.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     while True:
         try:
             request = connection.recv()

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-CHECKS = ("--only=topology:*", "--only=spawn:*")
+CHECKS = ("--only=import:torch-xla", "--only=topology:*", "--only=spawn:*")
 COUNTS_IMPORTS = "with open({log!r}, 'a') as log: print(os.getpid(), file=log)\n"
 
 
@@ -19,20 +19,37 @@ def imports(image, fault="", *flags, **env):
 def test_later_checks_import_nothing_again(image):
     run, count = imports(image)
     assert (run.code, count) == (0, 1)
-    assert "forked" not in run.checks["topology:torch_xla"]["evidence"]
-    assert run.checks["spawn:torch_xla"]["evidence"]["forked"] is True
+    forked = [name for name, check in run.checks.items() if check["evidence"].get("forked")]
+    assert forked == ["topology:torch_xla", "spawn:torch_xla"]
 
 
 def test_on_a_tpu_each_check_is_a_fresh_process(image, host):
     host.add_v4()
     run, count = imports(image)
-    assert (run.report["mode"], run.code, count) == ("hardware", 0, 2)
+    assert (run.report["mode"], run.code, count) == ("hardware", 0, 3)
+
+
+def test_beside_virtual_chips_the_checks_share_one_import(image, host):
+    host.add_v4()
+    run, count = imports(image, TPUENV_VIRTUAL_TPU="yes")
+    assert (run.report["mode"], run.code, count) == ("hardware", 0, 1)
+
+
+def test_a_fork_has_the_devices_of_its_own_check(image):
+    fault = "assert os.environ['CPU_NUM_DEVICES'] == '4'\n"
+    assert imports(image, fault)[0].code == 0
 
 
 def test_import_checks_are_fresh_processes(image):
     run, count = imports(image, "", "--only=import:*", *CHECKS)
-    # The stand-in for torch imports torch_xla too, so there are two import checks and the shared import.
-    assert (run.code, count) == (0, 3)
+    # The stand-in for torch imports torch_xla too.
+    assert (run.code, count) == (0, 2)
+
+
+def test_the_shared_import_must_still_exit_cleanly(image):
+    fault = "class Cycle:\n    def __del__(self, abort=os.abort): abort()\nC = Cycle(); C.own = C\n"
+    check = imports(image, fault)[0].checks["import:torch-xla"]
+    assert check["status"] == "crashed" and "while exiting" in check["message"]
 
 
 def test_a_check_chosen_alone_imports_for_itself(image):
@@ -87,7 +104,7 @@ def test_a_user_with_no_home_gets_one_in_a_fork(image):
 
 def test_without_its_fork_server_a_check_imports_for_itself(image):
     run, count = imports(image, "os.register_at_fork(after_in_child=lambda: os._exit(0))")
-    assert (run.code, count) == (0, 2)
+    assert (run.code, count) == (0, 3)
 
 
 def test_no_process_outlasts_the_suite(image):
@@ -95,7 +112,7 @@ def test_no_process_outlasts_the_suite(image):
     fault = "def note():\n    with open(LOG, 'a') as log: print(os.getpid(), file=log)\n"
     run, _ = imports(image, f"LOG = {str(log)!r}\n{fault}os.register_at_fork(after_in_child=note)")
     pids = [int(pid) for pid in log.read_text().split()]
-    assert run.code == 0 and len(pids) == 3 and os.getpid() not in pids
+    assert run.code == 0 and len(pids) == 5 and os.getpid() not in pids
     end = time.monotonic() + 30
     while any(map(is_running, pids)) and time.monotonic() < end:
         time.sleep(0.05)

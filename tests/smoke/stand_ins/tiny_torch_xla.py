@@ -38,7 +38,7 @@ def mark_sharding(values, mesh, axes):
     return SimpleNamespace(local_shards=[part] * COUNT)
 
 
-def spawn(function, args):
+def spawn(function, args, start_method):
     for ordinal in range(COUNT):
         function(ordinal, *args)
 
