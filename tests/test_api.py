@@ -172,6 +172,13 @@ def test_mypy_catches_a_wrong_call(tmp_path):
     assert re.findall(r"<string>:(\d+): error", said) == ["3", "4", "5", "6", "7", "8"]
 
 
+@pytest.mark.parametrize("command", ["build", "install", "certify", "rehearse", "run"])
+def test_a_command_that_may_need_no_network_loads_no_library_for_it(command):
+    script = f"import sys; from tpuenv.api import {command}; import tpuenv._internal.lock.freshness"
+    loaded = subprocess.check_output([sys.executable, "-c", f"{script}; print(*sys.modules)"], text=True)
+    assert {"requests", "pypi_simple", "rattler"}.isdisjoint(loaded.split())
+
+
 def test_help_loads_nothing_slow():
     script = "import sys, tpuenv.api, tpuenv.cli.main as cli; cli.parser(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

@@ -63,7 +63,9 @@ def test_golden_layers(tmp_path, compression):
     lock = Manifest(target="t", python="3.12", accelerator="v4-8", conda=(python,), wheels=(demo,), **rest)
     store = Store(find_links=[tmp_path])
     steps = [step for step in stage.plan.steps(lock, store) if step.name in GOLDEN[compression]]
-    assert {step.name: making._make(step, store.cache, unpack=False).digest for step in steps} == GOLDEN[compression]
+    assert {step.name: making._make(step, store.cache, unpack=False).digest for step in steps} == GOLDEN[
+        compression
+    ]
 
 
 def test_the_surroundings_dont_reach_the_digest(mirror, tmp_path):

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -163,10 +163,18 @@ class Cache:
         path, data = self.path(area, key), files.canonical(value)
         files.write(path, files.canonical(_Sealed(_seal(path, data), msgspec.Raw(data))))
 
-    def find_tree(self, key: str) -> Path | None:
-        """Gives the folder that `tree` made, if it is there and every file in it is as it was."""
-        with self.lock("trees", key):
-            return self._sound_tree(key)
+    def missing_trees(self, keys: Iterable[str]) -> set[str]:
+        """Gives those of the keys whose folders `tree` would have to make, as they are absent or damaged."""
+
+        def is_sound(key: str) -> bool:
+            with self.lock("trees", key):
+                return self._sound_tree(key) is not None
+
+        # Threads speed up reading files, and slow down looking at their times.
+        touched = [key for key in keys if not self.is_untouched(key)]
+        return {
+            key for key, sound in zip(touched, parallel.each(is_sound, touched), strict=True) if not sound
+        }
 
     def tree(self, key: str, fill: Fill, packages: Collection[str] = ()) -> Path:
         """Gives a folder that `fill` makes once, and again when it is damaged.

@@ -12,7 +12,7 @@ from tpuenv._internal.engines.driver import READ_ONLY_DEV, Driver
 from tpuenv._internal.engines.mounts import Mount
 from tpuenv._internal.engines.overlays import Overlay
 from tpuenv._internal.engines.users import RunAs
-from tpuenv._internal.network.http import is_loopback
+from tpuenv._internal.network.settings import is_loopback
 from tpuenv._internal.oci import layout
 from tpuenv._internal.oci.image import Image
 from tpuenv._internal.oci.reference import Reference

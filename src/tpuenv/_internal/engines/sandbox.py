@@ -43,8 +43,8 @@ def assemble(image: Image, root: Path) -> dict[str, int]:
     They are hard links to the unpacked layers, so `root` may only be mounted read-only.
     """
     largest_first = sorted(image.layers, key=lambda layer: -layer.size)
-    found = parallel.each(lambda layer: image.cache.find_tree(layer.digest), largest_first, parallel.cores())
-    if missing := [layer for layer, tree in zip(largest_first, found, strict=True) if tree is None]:
+    digests = image.cache.missing_trees(layer.digest for layer in largest_first)
+    if missing := [layer for layer in largest_first if layer.digest in digests]:
         disk_space.require(image.cache, "Unpacking the image", sum(layer.unpacked_size for layer in missing))
         size = sum(layer.size for layer in missing)
         with ui.progress(f"Unpacking {ui.count(len(missing), 'layer')}", size) as advance:

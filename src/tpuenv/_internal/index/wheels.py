@@ -51,9 +51,7 @@ class Platform:
         return ".".join(self.python.split(".")[:2])
 
     def applying(self, requirements: Iterable[Requirement]) -> list[Requirement]:
-        """Keeps the requirements whose markers hold on this platform."""
-        environment = markers.environment(self.python) | {"extra": ""}
-        return [one for one in requirements if one.marker is None or one.marker.evaluate(environment)]
+        return markers.applying(requirements, self.python)
 
     @cached_property
     def ranks(self) -> dict[tags.Tag, int]:

@@ -8,9 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tpuenv._internal.context import project_files
-from tpuenv._internal.index.wheels import Platform
 from tpuenv._internal.lock import project_packages, requirements_from, requirements_txt
-from tpuenv._internal.model import os_pins
+from tpuenv._internal.model import markers, os_pins
 from tpuenv._internal.model.manifest import CODE_LAYER, File, Manifest, OwnPackage, Pin
 from tpuenv._internal.model.project import REQUIREMENTS, Project
 from tpuenv._internal.model.target import Target
@@ -95,7 +94,7 @@ def problems(project: Project, target: Target) -> list[str]:
 
 def _meets_constraints(lock: Manifest, target: Target) -> bool:
     versions = lock.wanted_versions
-    bounds = Platform(lock.interpreter.version, lock.as_of).applying(target.constraints)
+    bounds = markers.applying(target.constraints, lock.interpreter.version)
     return all(one.specifier.contains(versions[one.name], True) for one in bounds if one.name in versions)
 
 

@@ -1,6 +1,9 @@
 """What a requirement's marker sees in an image, and which wheels suit it."""
 
+from collections.abc import Iterable
+
 from packaging import tags
+from packaging.requirements import Requirement
 
 GLIBC_MINOR = 36
 """The minor version of glibc in Debian 12, which is the image's OS."""
@@ -35,3 +38,9 @@ def wheel_tags(python: str) -> list[tags.Tag]:
     version, abi = tuple(map(int, python.split("."))), "cp" + python.replace(".", "")
     order = [*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, abi, platforms)]
     return list(dict.fromkeys(order))
+
+
+def applying(requirements: Iterable[Requirement], python: str) -> list[Requirement]:
+    """Keeps the requirements whose markers hold in an image with this full version of Python."""
+    values = environment(python) | {"extra": ""}
+    return [one for one in requirements if one.marker is None or one.marker.evaluate(values)]

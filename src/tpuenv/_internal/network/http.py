@@ -1,6 +1,5 @@
 """HTTP with retries, under the rule of `TPUENV_INDEX_ONLY` and `--offline`."""
 
-import ipaddress
 import math
 import ssl
 import threading
@@ -17,7 +16,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 from urllib3.exceptions import InvalidHeader
 
-from tpuenv._internal.network.settings import PYPI_FILES, Service, Settings
+from tpuenv._internal.network.settings import PYPI_FILES, Service, Settings, is_loopback
 from tpuenv._internal.utils import parallel, ui
 from tpuenv._internal.utils.logins import redact
 from tpuenv.errors import DeniedError, NotFoundError, UnreachableError
@@ -60,14 +59,6 @@ class _Host:
 
 _hosts: dict[str, _Host] = {}
 """A server counts the requests of the whole process, so all threads and calls share this."""
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def origin(url: str) -> tuple[str, str | None, int | None]:

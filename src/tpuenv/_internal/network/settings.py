@@ -5,6 +5,7 @@ depend on the machine, so they are ignored.
 """
 
 import configparser
+import ipaddress
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import platformdirs
 
@@ -154,3 +156,11 @@ class Settings:
     def at(self, url: str, login: str = "") -> Service:
         """Gives the service for an address that a target names, with its login."""
         return replace(self.other, urls=(logins.expanded(url, login).rstrip("/"),), is_configured=False)
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -52,8 +52,8 @@ def entries(pin: Pin, store: Store, placeholders: Placeholders) -> Iterator[Entr
 def unpacked(pins: Sequence[Pin], store: Store, fetch: Callable[[Sequence[Pin]], None]) -> list[Unpacked]:
     """Gives each package's files, undamaged. `fetch` must bring the pins that it is given into the store."""
     order = sorted(pins, key=lambda pin: -pin.size)
-    found = parallel.each(lambda pin: store.cache.find_tree(_key(pin)), order)
-    if missing := [pin for pin, tree in zip(order, found, strict=True) if tree is None]:
+    keys = store.cache.missing_trees(map(_key, order))
+    if missing := [pin for pin in order if _key(pin) in keys]:
         fetch(missing)
         ui.say(f"Unpacking {ui.count(len(missing), 'package')}")
         parallel.each(lambda pin: _unpack(pin, store), missing)

@@ -84,6 +84,12 @@ def of_file(mode: int, size: int, crc: int) -> str:
     return f"{size} {crc:08x}" + (" x" if mode & stat.S_IXUSR else "")
 
 
+def size(described: str) -> int:
+    """Gives the size in a file's description. A link has none."""
+    first = described.partition(" ")[0]
+    return int(first) if first.isdecimal() else 0
+
+
 def _is_one_of(path: str, expected: set[str]) -> bool:
     """Says whether the file fits a description, or a sha256 as locks and wheels give it."""
     described = describe(path)

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -125,12 +126,12 @@ def install(
     update = swap.Update({path: f"{sources[path]}/{path}" for path in same}, exact)
     changed = {path: source for path, source in sources.items() if path not in same}
     if _copies_take_space(prefix, store):
-        size = sum(os.lstat(f"{source}/{path}").st_size for path, source in changed.items())
+        size = sum(record.size(known[path]) for path in changed)
         disk_space.require(store.cache, "The prefix", size, folder=prefix)
     with _refusals(), place.staged(prefix, _unrecorded_listings(prefix, store), ui.warn, update) as root:
-        _copy(changed, root)
+        _copy(changed, root, prefix, placeholders)
         folder.write(parts.own_entries(lock, kernel, store, placeholders), root, PREFIX)
-        place.relocate(root, prefix, placeholders)
+        place.relocate(root, prefix, {path: placeholders[path] for path in own_paths & placeholders.keys()})
         record.write(root, name, prefix, copied, inputs, also=same)
 
 
@@ -150,7 +151,7 @@ def _is_installed(prefix: Path, inputs: str, exact: bool) -> bool:
     return not (found.edited or found.missing or unwanted)
 
 
-def _copy(sources: dict[str, str], root: Path) -> None:
+def _copy(sources: dict[str, str], root: Path, prefix: Path, placeholders: Placeholders) -> None:
     """Copies each path from the folder that `sources` gives for it. A folder wins over a file of its name."""
     folders = record.folders(sources)
     for name in sorted(folders):
@@ -160,7 +161,14 @@ def _copy(sources: dict[str, str], root: Path) -> None:
     def batch(start: int) -> None:
         for name in names[start : start + _BATCH]:
             parallel.checkpoint()
-            folder.copy(f"{sources[name]}/{name}", f"{root}/{name}")
+            source, target = f"{sources[name]}/{name}", f"{root}/{name}"
+            if name in placeholders:
+                Path(target).write_bytes(
+                    place.relocated(Path(source).read_bytes(), prefix, *placeholders[name])
+                )
+                shutil.copymode(source, target)
+            else:
+                folder.copy(source, target)
 
     parallel.each(batch, range(0, len(names), _BATCH))
 

@@ -14,8 +14,8 @@ import msgspec
 import requests
 from requests.utils import parse_dict_header
 
-from tpuenv._internal.network.http import TIMEOUT, Http, followed, is_loopback, origin, retrying
-from tpuenv._internal.network.settings import Service, authority
+from tpuenv._internal.network.http import TIMEOUT, Http, followed, origin, retrying
+from tpuenv._internal.network.settings import Service, authority, is_loopback
 from tpuenv._internal.oci.reference import Reference
 from tpuenv._internal.registry import refusals
 from tpuenv._internal.registry.refusals import Refusal
