@@ -55,6 +55,15 @@ def test_a_silent_log_gets_a_whole_line_that_names_the_last_step(log):
     assert re.fullmatch(r"Still working after \d+ s \(last step: Building 3 layers\)", third)
 
 
+def test_that_line_says_how_far_the_step_has_come(log):
+    with ui.directed_to(log):
+        with ui.silenced(), ui.progress("Downloading", 9) as advance:
+            advance(3)
+            advance(1)
+        assert log.has_beaten.wait(30)
+    assert log.getvalue().splitlines()[1].endswith("(last step: Downloading, 4 B of 9 B done)")
+
+
 def test_no_line_comes_while_a_program_shares_our_output(log):
     with ui.directed_to(log):
         with process.started(["sleep", "0.2"]) as child:

@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing import Pipe
@@ -25,6 +26,8 @@ from .stage import Stage
 # The program's own settings of the frameworks would change how a helper works.
 _HIDDEN = ("JAX_", "XLA_", "PJRT_", "PT_XLA_", "TPU_LIBRARY_PATH", "LIBTPU_", "PYTHON", stages.VARIABLE)
 _OBJECTS_PER_COLLECTION = 100_000
+#: A program that calls back for longer than this is a whole training loop, which could run for days.
+CALLING_SECONDS = 10.0
 
 
 class Lost(Exception):
@@ -49,10 +52,16 @@ class Helpers:
         try:
             helper.connection.send(request(helper.known))
             kind, answer = helper.receive(seconds)
+            computing = 0.0
             while kind in ("call", "waiting"):
                 if kind == "call" and on_call:
                     helper.connection.send(on_call(*answer))
+                start = time.monotonic()
                 kind, answer = helper.receive(seconds)
+                if kind == "call":
+                    computing += time.monotonic() - start
+                    if computing > CALLING_SECONDS:
+                        raise Lost(f"it was still calling back after {CALLING_SECONDS:g} s")
         except BaseException:
             # The helper may still be at work, or waiting for the results of a callback that raised.
             helper.end()

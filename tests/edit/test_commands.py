@@ -40,6 +40,12 @@ def refused(*words, status=2):
     return said
 
 
+def test_a_missing_target_and_a_misspelled_package_are_explained():
+    locked("six")
+    assert "tpuenv add my-model einops" in refused("add", "sympy")
+    assert "Check the spelling of sympi" in refused("add", "t", "sympi", status=1)
+
+
 def test_a_targets_own_list_is_edited_and_no_other_pin_moves():
     locked("six==1.0", more="# mine")
     locked("six", more="# mine")

@@ -106,6 +106,12 @@ def test_a_model_overflows_one_chip_and_fits_a_slice(folder):
     assert "restored step 3" in found["output"] and not (folder / "checkpoint").exists()
 
 
+def test_a_whole_training_loop_under_one_jit_is_not_computed_to_its_end(folder):
+    found = rehearsed(folder, "tpu-vm-v4", "endless_loop.py")
+    assert found["verdict"] == "fits" and "done" in found["output"]
+    assert "still calling back" in json.dumps(found["findings"])
+
+
 def test_a_program_that_is_only_compiled_must_fit_too(folder):
     program = (
         "import jax; jax.numpy.ones(1); "

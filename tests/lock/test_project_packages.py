@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from tpuenv._internal.context import package_source, package_wheel
 from tpuenv._internal.layers import plan
-from tpuenv._internal.lock import freshness
+from tpuenv._internal.lock import build_tools, freshness
 from tpuenv._internal.model import manifest
 from tpuenv._internal.model.manifest import OwnPackage
 from tpuenv._internal.model.project import Project
@@ -151,6 +151,18 @@ def test_nothing_is_built_again_and_list_builds_nothing(project, engine):
     assert tpuenv("build", "t", "--json").json["digest"] == first.json["digest"]
     write({"lib/more.py": ""})
     assert level() is None
+
+
+def test_adding_a_requirement_asks_the_backend_only_if_its_table_has_changed(project, monkeypatch):
+    asked, pin = [], build_tools.pin
+    monkeypatch.setattr(build_tools, "pin", lambda *given: asked.append(given[0].name) or pin(*given))
+    tools = read_lock().build_tools
+    tpuenv("add", "t", "sympy")
+    assert (asked, read_lock().build_tools) == ([], tools)
+    path = Path("pyproject.toml")
+    path.write_text(path.read_text().replace('["tiny"]', '["tiny>=1"]'))
+    tpuenv("remove", "t", "sympy")
+    assert asked == ["app"] and read_lock().build_tools[0].asked == ("tiny>=1",)
 
 
 def test_the_tools_are_pinned_and_a_lock_without_them_still_builds(project):

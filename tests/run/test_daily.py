@@ -190,7 +190,7 @@ def test_each_change_ends_the_shortcut(day, monkeypatch, tmp_path):
         "a new ignore file": lambda: write({".gitignore": "b.txt"}),
         "the lock": lambda: write({"lockfiles/t/requirements.txt": ""}),
         "the OS's pins": lambda: Path("lockfiles/os.json").touch(),
-        "a variable": lambda: monkeypatch.setenv("SOME_TOKEN", "s3cret"),
+        "a setting": lambda: monkeypatch.setenv("UV_SOME_TOKEN", "s3cret"),
         "tpuenv itself": lambda: (own / "new.py").touch(),
         "the cache": lambda: tpuenv("cache", "prune", "--all"),
         "a TPU": lambda: monkeypatch.setattr(machine, "detect", lambda: tpu),
@@ -203,6 +203,21 @@ def test_each_change_ends_the_shortcut(day, monkeypatch, tmp_path):
     assert not any(b"s3cret" in path.read_bytes() for path in (places.cache() / "runs").iterdir())
 
 
+def test_a_variable_ends_the_shortcut_only_if_it_was_read(day, monkeypatch):
+    read = _run_preparing._read
+    monkeypatch.setattr(
+        _run_preparing, "_read", lambda *given: os.getenv("INNER_TOKEN", "x") and read(*given)
+    )
+    locked("six")
+    day.settle()
+    monkeypatch.setenv("SEED", "1")
+    day.run()
+    assert not day.was_prepared
+    monkeypatch.setenv("INNER_TOKEN", "s3cret")
+    day.run()
+    assert day.was_prepared
+
+
 def test_a_failed_certificate_stops_the_shortcut_too(day, engine):
     locked("six")
     day.settle()
@@ -212,7 +227,7 @@ def test_a_failed_certificate_stops_the_shortcut_too(day, engine):
     assert not day.was_prepared
 
 
-def test_damage_to_the_cache_is_found_and_mended(day):
+def test_damage_to_the_cache_is_found_and_fixed(day):
     locked("six")
     day.settle()
     module = next(path for path in day.site.glob("six*/*") if path.stat().st_size)

@@ -173,6 +173,13 @@ def test_bytecode_that_python_left_in_a_tree_is_dropped_and_is_no_damage():
     assert tree("a")[1] == [] and not (path / "__pycache__").exists()
 
 
+def test_a_record_of_another_release_is_missing_and_not_damaged():
+    Cache().write_record("runs", "a", {"older": "shape"})
+    with ui.directed_to(None) as warnings:
+        assert Cache().read_record("runs", "a", int) is None
+    assert not warnings
+
+
 def test_a_damaged_built_wheel_is_built_again(mirror):
     sources.publish_backend(mirror.root)
     packages.publish(mirror.root, sources.sdist("ancient"))

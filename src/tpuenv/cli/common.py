@@ -29,8 +29,14 @@ class Result:
 
 
 class Parser(argparse.ArgumentParser):
+    example = ""
+
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}.", f"See `{self.prog} --help`.")
+        hint = f"See `{self.prog} --help`."
+        # A missing first argument is reported as a missing second one, which an example clears up.
+        if self.example and "are required" in message:
+            hint = f"Write it like `{self.example}`. {hint}"
+        raise InputError(f"{message}.", hint)
 
 
 def keywords(arguments: Arguments) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The entry point: one place turns every result and every failure into output and an exit status."""
 
 import argparse
+import gc
 import importlib
 import json
 import os
@@ -84,6 +85,7 @@ def _load(name: str, command: Parser) -> None:
     command.add_argument("--json", action="store_true", help="print one JSON object")
     flags.add(command, module.OPTIONS)
     command.epilog = f"examples:{ui.indented(module.EXAMPLES)}"
+    command.example = module.EXAMPLES[0]
     command.set_defaults(handler=module.run)
 
 
@@ -188,7 +190,10 @@ def _print(text: str, stream: TextIO | None) -> OSError | None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
+        # Imports and index pages make many objects that stay, which the usual threshold would keep walking.
+        gc.set_threshold(50_000)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         for number in (signal.SIGHUP, signal.SIGQUIT):

@@ -36,7 +36,7 @@ def run(arguments: Arguments) -> Result:
         lines.append(f"Installed from the project: {', '.join(made.packages)}.")
     if made.follows:
         lines.append(
-            "The target follows the project's dependencies. After a change to them, run `tpuenv lock`."
+            "The target follows the project's dependencies. `tpuenv add` and `tpuenv remove` edit them."
         )
     if made.versions is None:
         lines += [f"Wrote {made.path}.", f"Next: tpuenv lock {made.name}"]

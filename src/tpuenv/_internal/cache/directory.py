@@ -150,7 +150,10 @@ class Cache:
         try:
             sealed = msgspec.json.decode(path.read_bytes(), type=_Sealed)
             if sealed.seal == _seal(path, bytes(sealed.value)):
-                return msgspec.json.decode(sealed.value, type=model)
+                # A sound record of another shape is another release's, and is no damage.
+                with suppress(msgspec.ValidationError):
+                    return msgspec.json.decode(sealed.value, type=model)
+                return None
         except FileNotFoundError:
             return None
         except (OSError, ValueError, RecursionError, msgspec.DecodeError):
@@ -171,7 +174,7 @@ class Cache:
                 return self._sound_tree(key) is not None
 
         # Threads speed up reading files, and slow down looking at their times.
-        touched = [key for key in keys if not self.is_untouched(key)]
+        touched = [key for key in keys if not self._is_untouched(key)]
         return {
             key for key, sound in zip(touched, parallel.each(is_sound, touched), strict=True) if not sound
         }
@@ -199,7 +202,7 @@ class Cache:
                     self.write_record("twins", record, path.name)
         return path
 
-    def is_untouched(self, key: str) -> bool:
+    def _is_untouched(self, key: str) -> bool:
         """Says whether a tree was found sound, and nothing has touched it since. It reads no file."""
         path, checked = self.path("trees", key), self.read_record("stamps", key, _Checked)
         # A crash can lose what was written to a file and keep its times, so a check lasts until a restart.
@@ -215,7 +218,7 @@ class Cache:
         path = self.path("trees", key)
         if not os.path.lexists(path):
             return None
-        if self.is_untouched(key):
+        if self._is_untouched(key):
             return path
         # The stamp is taken first, so that it can't vouch for damage that was done after the check.
         stamp = inventory.stamp(path)

@@ -10,6 +10,7 @@ from tpuenv._internal.edit.changes import Edit, Editor
 from tpuenv._internal.edit.draft import Draft
 from tpuenv._internal.lock import freshness, lockfile, requirements_from, stage
 from tpuenv._internal.lock.lockfile import Lock
+from tpuenv._internal.lock.start import Options
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target, parse_requirement
 from tpuenv._internal.network.downloads import Store
@@ -115,15 +116,16 @@ def _lock(
 ) -> Lock:
     """Makes the lock. An ancestor that reads the edited file is locked first, and is added to `outputs`."""
     locks: dict[Path, bytes] = {}
+    options = Options(keeps_build_tools=True)
     for ancestor in freshness.to_relock(project, target)[:-1]:
         if ancestor.name in current:
             with files.drafted(locks):
-                lock = stage.make(project, ancestor, store)
+                lock = stage.make(project, ancestor, store, options)
             contents = lockfile.claim(project.own_lock_folder(ancestor), overwrite=False).contents(lock)
             outputs |= contents
             locks |= {output.path: data for output, data in contents.items()}
     with files.drafted(locks):
-        return stage.make(project, target, store)
+        return stage.make(project, target, store, options)
 
 
 def _explain(error: TpuenvError, draft: Draft, is_removal: bool) -> None:

@@ -42,7 +42,8 @@ def layers(
     found = {step: layer for step in steps if not rebuild and (layer := _cached(step, store.cache))}
     if wanted := [step for step in steps if step not in found]:
         _require_disk_space(wanted, store, rebuild, unpack)
-        title = f"Building {len(wanted)} of {len(steps)} layers"
+        some = "" if len(wanted) == len(steps) else f"{len(wanted)} of "
+        title = f"Building {some}{ui.count(len(steps), 'layer')}"
         found |= _make_all(wanted, title, store, rebuild, made, unpack)
     return tuple(found[step] for step in steps)
 

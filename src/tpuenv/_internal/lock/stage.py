@@ -20,6 +20,7 @@ from tpuenv._internal.lock import (
     runtimes,
 )
 from tpuenv._internal.lock.lockfile import Lock
+from tpuenv._internal.lock.requirements_from import build_requirements
 from tpuenv._internal.lock.start import Options, Start, tools_of, wheels_of
 from tpuenv._internal.model.manifest import BuildTools, Conda, Manifest, Wheel
 from tpuenv._internal.model.project import Project
@@ -164,7 +165,12 @@ def _pin_build_tools(start: Start) -> tuple[BuildTools, ...]:
     catalogue = start.catalogue if start.is_dated else start.catalogue.at(as_of=today())
     earlier = [tool for tool in tools_of(*start.earlier) if tool.name not in start.options.upgrade_packages]
     survey = Survey(start.target, start.project.folder)
-    return tuple(build_tools.pin(package, survey, start.base, catalogue, earlier) for package in packages)
+    kept = {(tools.package, tools.asked): tools for tools in start.kept_build_tools()}
+    return tuple(
+        kept.get((package.name, build_requirements(package, survey.root)))
+        or build_tools.pin(package, survey, start.base, catalogue, earlier)
+        for package in packages
+    )
 
 
 def _unless_only_the_date_moved(start: Start, made: Manifest) -> Manifest:
@@ -225,6 +231,6 @@ def current_or_new(project: Project, target: Target, store: Store, options: Opti
 def renew(project: Project, target: Target, store: Store) -> None:
     """Locks a stale target again, moving as few pins as it can, and says which."""
     for stale in freshness.to_relock(project, target):
-        lock = make(project, stale, store)
+        lock = make(project, stale, store, Options(keeps_build_tools=True))
         for name, before, after in save(project, stale, lock, store, Options(), fetch_runtimes=False).moves():
             ui.say(f"  {name}: {before or 'new'} -> {after or 'removed'}")

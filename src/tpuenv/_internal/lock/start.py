@@ -20,7 +20,7 @@ from tpuenv._internal.lock import (
 )
 from tpuenv._internal.lock.lockfile import Lock
 from tpuenv._internal.model import manifest, os_pins
-from tpuenv._internal.model.manifest import Conda, Deb, Manifest, Wheel
+from tpuenv._internal.model.manifest import BuildTools, Conda, Deb, Manifest, Wheel
 from tpuenv._internal.model.project import Project
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.network.downloads import Store
@@ -42,6 +42,8 @@ class Options:
     only_matched_sets: bool = False
     pinned: tuple[Wheel, ...] = ()
     """Sources that were built already."""
+    keeps_build_tools: bool = False
+    """Whether to keep the build tools without asking the backend, if only the requirements have changed."""
     overwrite: bool = False
     """Whether the lock may replace files that tpuenv didn't write."""
 
@@ -87,6 +89,14 @@ class Start:
         self.catalogue = latest.at(self.base.interpreter.version, self.base.as_of)
         self.sources = Sources(self.catalogue, self.base, [*options.pinned, *self._reusable_wheels()])
         self.wanted = self.catalogue.platform.applying(pallas.requirements(target))
+
+    def kept_build_tools(self) -> list[BuildTools]:
+        if not (self.options.keeps_build_tools and self.previous):
+            return []
+        lock = self.previous.manifest
+        others = (lock.inputs.keys() | self._inputs.keys()) - {"requirements", "constraints"}
+        is_same = self._is_unchanged(self.previous, *others)
+        return list(lock.build_tools) if is_same else []
 
     def _parent_lock(self) -> Lock | None:
         if (parent := self.target.parent) is None:

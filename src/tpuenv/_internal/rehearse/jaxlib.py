@@ -11,7 +11,7 @@ from tpuenv._internal.model.project import Project
 from tpuenv._internal.network.downloads import Store
 from tpuenv._internal.prefix import packages
 from tpuenv._internal.rehearse.request import Environment
-from tpuenv._internal.utils import places
+from tpuenv._internal.utils import places, ui
 
 _OLDEST = Version("0.7.2")
 _LENDER = "jax-only"
@@ -41,6 +41,8 @@ def find(environment: Environment, store: Store) -> Jaxlib:
     shipped = Project(places.bundled())
     lock = shipped.lock(shipped.target(_LENDER))
     pins = [pin for pin in lock.wheels if pin.name in _NEEDED]
+    if not all(packages.is_unpacked(pin, store) for pin in pins):
+        ui.say(f"The virtual TPU compiles with jaxlib {_OLDEST} or later, so it borrows that of {_LENDER}")
     roots = [one.root for one in packages.unpacked(pins, store, store.fetch_all)]
     store.fetch_all(lock.conda)
     python = interpreter(lock.conda, store)

@@ -17,6 +17,7 @@ _NO_ANSWER = re.compile(
 )
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `(?P<release>(?P<name>[\w.-]+)[^`]*)`")
 _NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
+_NOT_FOUND = re.compile(r"([\w.-]+) was not found in the package registry")
 _NEEDED = re.compile(r"depends? on ([\w.-]+)")
 _ABOUT_PYTHON = re.compile(
     r"Python (?:ABI|implementation|version) tag|requested Python version|no usable wheels|has no wheels"
@@ -37,6 +38,8 @@ class Unsolvable(Exception):
     """The packages that were turned down for having only an sdist."""
     needed: frozenset[str] = frozenset()
     """The packages that another is said to depend on."""
+    unknown: frozenset[str] = frozenset()
+    """The packages that no index has."""
     reason = ""
     """The explanation's last steps, on one line."""
 
@@ -63,6 +66,7 @@ def unsolvable(stderr: bytes) -> Unsolvable | None:
     error.packages = _names(_WORD.findall(explanation))
     error.without_wheels = _names(_NO_WHEEL.findall(explanation))
     error.needed = _names(_NEEDED.findall(" ".join(explanation.split())))
+    error.unknown = _names(_NOT_FOUND.findall(" ".join(explanation.split())))
     error.reason = _last_steps(explanation)
     return error
 

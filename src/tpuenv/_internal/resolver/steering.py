@@ -141,9 +141,12 @@ class Steering:
             return self.resolve_without_rules()
         except Unsolvable as error:
             platform = self.catalogue.platform
+            hint = "Loosen one of them, or move the target's python or as-of."
+            if unknown := sorted(name for name in error.unknown if self.asked(name) is not None):
+                hint = f"Check the spelling of {', '.join(unknown)}, or add the index that has it."
             raise ResolutionError(
                 f"Nothing meets the requirements on Python {platform.minor} as of {platform.as_of}:\n{error}",
-                "Loosen one of them, or move the target's python or as-of.",
+                hint,
                 packages=error.packages,
                 reason=error.reason,
             ) from None

@@ -5,9 +5,11 @@ mounts are looked at for each job.
 """
 
 import os
+import re
 import shutil
 import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,13 +24,15 @@ from tpuenv._internal.utils import files, places, watching
 
 REFUSAL_SECONDS = 3600
 """After this long, an index that refused libtpu is asked again."""
-_CHANGED_BY_SHELLS = ("_", "OLDPWD", "PWD", "SHLVL")
+# These settings choose the cache, the mirrors and the programs. Reading the project may add other variables.
+_SETTING = re.compile(r"(?i)(TPUENV|XDG|PIP|UV|APT|GIT)_|CONDA|MAMBA|HOME$|PATH$|\w+_PROXY$")
 _AREA = "runs"
 
 
 @dataclass(frozen=True)
 class _Record:
     circumstances: str
+    variables: list[str]
     looks: list[watching.Look]
     written: float
     chosen: Chosen
@@ -41,7 +45,12 @@ class Shortcut:
         self._cache = cache
         choices = [request.target, request.no_tpu, request.offline, request.locked, request.mounts]
         self._key = files.digest(ascii([os.path.realpath(folder), *choices]).encode())
-        self._circumstances = _circumstances()
+        self._environ, self._system = dict(os.environ), _system()
+
+    def _circumstances(self, variables: Collection[str]) -> str:
+        """Hashes all that counts besides the project's files. No variable's value is stored."""
+        env = [item for item in self._environ.items() if item[0] in variables or _SETTING.match(item[0])]
+        return files.digest(ascii([sorted(env), self._system]).encode())
 
     @staticmethod
     def suits(request: Request) -> bool:
@@ -55,13 +64,13 @@ class Shortcut:
     def recall(self, notices: Notices) -> Ready | None:
         """The caller holds `cache.in_use()` until the job ends."""
         last = self._cache.read_record(_AREA, self._key, _Record)
-        if last is None or last.circumstances != self._circumstances:
+        if last is None or last.circumstances != self._circumstances(last.variables):
             return None
         if last.chosen.fallback and not 0 <= time.time() - last.written < REFUSAL_SECONDS:
             return None
         if not watching.is_unchanged(last.looks):
             return None
-        if not all(map(self._cache.is_untouched, last.unpacked.trees)):
+        if self._cache.missing_trees(last.unpacked.trees):
             return None
         for warning in last.warnings:
             notices.warn(warning)
@@ -72,16 +81,21 @@ class Shortcut:
         # The cache's own files change with each use, and the job needs none but its trees.
         looks = [look for look in watch.looks if not Path(look[1]).is_relative_to(self._cache.root)]
         record = _Record(
-            self._circumstances, sorted(looks), time.time(), ready.chosen, ready.engine, warnings
+            circumstances=self._circumstances(watch.variables),
+            variables=sorted(watch.variables),
+            looks=sorted(looks),
+            written=time.time(),
+            chosen=ready.chosen,
+            unpacked=ready.engine,
+            warnings=warnings,
         )
         # A path that isn't UTF-8 doesn't fit into a record.
         with suppress(UnicodeError):
             self._cache.write_record(_AREA, self._key, record)
 
 
-def _circumstances() -> str:
-    """Hashes all that counts besides the project's files. No variable's value is stored."""
-    env = sorted((name, value) for name, value in os.environ.items() if name not in _CHANGED_BY_SHELLS)
+def _system() -> list[object]:
+    """Describes tpuenv's own files, and the machine."""
     own = [
         watching.state("content", os.path.join(top, name))
         for folder in (places.DATA.parent, places.bundled() / "smoke")
@@ -89,5 +103,4 @@ def _circumstances() -> str:
         if not top.endswith("__pycache__")
         for name in names
     ]
-    system = [sys.executable, os.geteuid(), os.uname(), machine.detect() is None]
-    return files.digest(ascii([env, sorted(own), system]).encode())
+    return [sorted(own), sys.executable, os.geteuid(), os.uname(), machine.detect() is None]

@@ -41,6 +41,9 @@ class _Heartbeat:
         if is_step:
             self._step = text.strip().partition("\n")[0][:100]
 
+    def note_progress(self, step: str) -> None:
+        self._step = step
+
     def run(self) -> None:
         while not self.stop.wait(HEARTBEAT_SECONDS / 10):
             with self.lock:
@@ -181,15 +184,24 @@ def count(number: int, noun: str) -> str:
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Shows a bar over `total` bytes on a terminal, and one line in a log."""
+    """Shows a bar over `total` bytes on a terminal, and in a log one line and then the heartbeat's."""
     output = stream()
     if not (output and output.isatty()):
         say(f"{title} ({size(total)})")
-        yield lambda _: None
+        heartbeat, done = _heartbeat.get(), 0
+
+        def advance(more: int) -> None:
+            nonlocal done
+            if heartbeat:
+                with heartbeat.lock:
+                    done += more
+                    heartbeat.note_progress(f"{title}, {size(done)} of {size(total)} done")
+
+        yield advance
         return
     with _display(output) as bars:
         task = bars.add_task(title, total=total)
-        yield lambda done: bars.advance(task, done)
+        yield lambda more: bars.advance(task, more)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Learns which files some code looks at, so that its answer can be kept until one of them changes.
+"""Learns which files and variables some code looks at, so that its answer can be kept until one changes.
 
 A list written by hand would miss a file as soon as a reader learned a new format.
 """
@@ -25,12 +25,15 @@ Look = tuple[Aspect, str, str]
 _TESTS = (os.path.exists, os.path.lexists, os.path.isfile, os.path.isdir, os.path.islink)
 _ASPECTS: dict[object, Aspect] = {test.__code__: "kind" for test in _TESTS if hasattr(test, "__code__")}
 _ASPECTS[Path.stat.__code__] = "content"
+_READS_VARIABLE = type(os.environ).__getitem__.__code__
 _TICK, _COARSE_TICK = 20_000_000, 2_000_000_000
 
 
 @dataclass
 class Watch:
     looks: set[Look] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    """The names of the variables that were read, whether they are set or not."""
     is_complete: bool = True
     """It is false if a change could go unnoticed, as when a child process did some of the reading."""
 
@@ -95,8 +98,12 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _on_call(frame: FrameType, event: str, _: object) -> None:
-    if event == "call" and (aspect := _ASPECTS.get(frame.f_code)):
+    if event != "call":
+        return
+    if aspect := _ASPECTS.get(frame.f_code):
         _note(aspect, frame.f_locals[frame.f_code.co_varnames[0]])
+    elif frame.f_code is _READS_VARIABLE and (watch := _watch.get()):
+        watch.variables.add(os.fsdecode(frame.f_locals["key"]))
 
 
 def _note(aspect: Aspect, given: Any) -> None:
