@@ -128,6 +128,15 @@ def test_a_layer_is_the_same_whether_it_is_unpacked_as_it_is_built_or_later(buil
     assert trees() == as_built
 
 
+def test_a_second_image_reads_none_of_the_layers_that_it_shares(build, tmp_path, monkeypatch):
+    image, _ = build(unpack=True)
+    monkeypatch.setattr(inventory, "file_crc", lambda path: pytest.fail(f"{path} was read"))
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        sandbox.assemble(image, tmp_path / name)
+    assert (tmp_path / "second/opt/tpuenv" / SITE / "six/__init__.py").exists()
+
+
 def tree(key):
     with ui.directed_to(None) as warnings:
         path = Cache().tree(key, lambda root: files.write(root / "a.py", key.encode()))

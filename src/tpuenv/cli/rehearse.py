@@ -132,7 +132,7 @@ def _placeholders(placeholders: "Sequence[api.Placeholder]") -> str:
         shapes_by_line.setdefault(one.line or "an unknown line", []).append(one.shape)
     if not shapes_by_line:
         return ""
-    lines = ["These values depend on large arrays, so the program read placeholders:"]
+    lines = ["These values weren't computed, so the program read placeholders:"]
     for line, shapes in list(shapes_by_line.items())[:_SHOWN_PLACEHOLDERS]:
         more = f" and {len(shapes) - 3} more" if len(shapes) > 3 else ""
         lines.append(f"  {line}: {', '.join(shapes[:3])}{more}")

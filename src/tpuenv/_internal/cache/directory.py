@@ -171,10 +171,10 @@ class Cache:
 
         def is_sound(key: str) -> bool:
             with self.lock("trees", key):
-                return self._sound_tree(key) is not None
+                return self._is_sound(key)
 
         # Threads speed up reading files, and slow down looking at their times.
-        touched = [key for key in keys if not self._is_untouched(key)]
+        touched = [key for key in keys if not self._was_sound(key, inventory.stamp(self.path("trees", key)))]
         return {
             key for key, sound in zip(touched, parallel.each(is_sound, touched), strict=True) if not sound
         }
@@ -188,7 +188,7 @@ class Cache:
         # A record must not have the download's own name, or the download's mark would be removed with it.
         records = [files.digest(package.encode()) for package in packages]
         with self.lock("trees", key):
-            if not self._sound_tree(key):
+            if not self._is_sound(key):
                 with self.scratch() as scratch:
                     (scratch / "tree").mkdir()
                     crcs = fill(scratch / "tree")
@@ -197,35 +197,40 @@ class Cache:
                     inventory.share(scratch / "tree", [path.with_name(name) for name in twins if name])
                     stamp = inventory.stamp(scratch / "tree")
                     os.rename(scratch / "tree", path)
-                self.write_record("stamps", key, _Checked(stamp, time.time()))
+                self._note_sound(key, stamp)
                 for record in records:
                     self.write_record("twins", record, path.name)
         return path
 
-    def _is_untouched(self, key: str) -> bool:
-        """Says whether a tree was found sound, and nothing has touched it since. It reads no file."""
-        path, checked = self.path("trees", key), self.read_record("stamps", key, _Checked)
+    def note_links(self, key: str) -> None:
+        """Keeps a tree that was just found sound from being read again because we linked to its files."""
+        self._note_sound(key, inventory.stamp(self.path("trees", key)))
+
+    def _note_sound(self, key: str, stamp: str) -> None:
+        self.write_record("stamps", key, _Checked(stamp, time.time()))
+
+    def _was_sound(self, key: str, stamp: str) -> bool:
+        """Says whether the tree had this stamp when it was last found sound. That counts as a use of it."""
+        checked = self.read_record("stamps", key, _Checked)
         # A crash can lose what was written to a file and keep its times, so a check lasts until a restart.
-        if checked is None or not 0 <= time.time() - checked.at < time.monotonic():
+        if not (checked and checked.stamp == stamp and 0 <= time.time() - checked.at < time.monotonic()):
             return False
-        if inventory.stamp(path) != checked.stamp:
-            return False
-        # The cache drops what was least recently used.
-        os.utime(path)
+        os.utime(self.path("trees", key))
         return True
 
-    def _sound_tree(self, key: str) -> Path | None:
+    def _is_sound(self, key: str) -> bool:
+        """Reads the tree if it has been touched, and removes it if it is damaged."""
         path = self.path("trees", key)
         if not os.path.lexists(path):
-            return None
-        if self._is_untouched(key):
-            return path
+            return False
         # The stamp is taken first, so that it can't vouch for damage that was done after the check.
         stamp = inventory.stamp(path)
+        if self._was_sound(key, stamp):
+            return True
         if fault := inventory.fault(path, path.name):
             self.report_damage(path, "an unpacked folder", fault)
             self.remove(path)
-            return None
-        self.write_record("stamps", key, _Checked(stamp, time.time()))
+            return False
+        self._note_sound(key, stamp)
         os.utime(path)
-        return path
+        return True

@@ -60,6 +60,8 @@ def assemble(image: Image, root: Path) -> dict[str, int]:
         folder.overlay(str(tree), str(root))
         crcs |= inventory.crcs(tree)
     (root / inventory.NAME).unlink(missing_ok=True)
+    for layer in image.layers:
+        image.cache.note_links(layer.digest)
     return crcs
 
 
