@@ -56,6 +56,12 @@ def notebook(*cells):
         ("pip install -rrequirements.txt --no-cache --time 9", "top"),
         ("uv pip install --prerelease allow --link-mode copy six", "six"),
         ("pip install --group train", "optax"),
+        ('P="six "\\\n"idna"\npip install $P', "six idna"),
+        ("true && export P=six\\\n==1\\\n.0\npip install $P", "six==1.0"),
+        ("P=1 \\\npip install six", "six"),
+        ("mv gone.txt r.txt; if [ -f gone.txt ]; then pip install a; else pip install -r r.txt; fi", "six"),
+        ("cp -t train requirements.txt; pip install -r train/requirements.txt", "top"),
+        ("cp -n gone.txt requirements.txt; pip install -r requirements.txt", "top"),
         ("uv pip install -r pyproject.toml --extra tpu", "flax jax[tpu]"),
         ("pip install six > log.txt idna", "six idna"),
         ("pip --no-input -q install six", "six"),
@@ -266,6 +272,10 @@ FROM debian
         ("FROM a\nWORKDIR /app\nCOPY . .\nRUN cd train\nRUN pip install -r requirements.txt", "top"),
         ("FROM a\nWORKDIR /app\nCOPY . .\nRUN cd train && pip install -r requirements.txt", "below"),
         ("FROM a\nRUN --mount=type=bind,source=train,target=/t pip install -r /t/requirements.txt", "below"),
+        (
+            "FROM a\nCOPY . /t\nRUN --mount=src=train,dst=/t true\nRUN pip install -r /t/requirements.txt",
+            "top",
+        ),
         ("FROM a\nRUN pip install six && python - <<EOF\nRUN pip\nEOF\nRUN pip install idna", "six idna"),
         ("FROM a\nARG V=2\nCOPY <<EOF /r.txt\nsix==$V\nEOF\nRUN pip install -r /r.txt", "six==2"),
         (
@@ -291,6 +301,19 @@ def test_only_the_last_stage_gives_the_python_and_the_system_packages():
     assert "handed to `PIP`" in read("FROM a\npip install six", "Dockerfile").refusals[0].reason
     with pytest.raises(InputError, match="never ends"):
         read("FROM a\nRUN <<EOF\npip install six", "Dockerfile")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "RUN --mount=target=/t true\nRUN pip install -r /t/gone.txt",
+        "COPY . /t\nRUN --mount=source=train,target=/t pip install -r /t/gone.txt",
+        "COPY . /t\nRUN mv /t/gone.txt /t/r.txt && pip install -r /t/gone.txt",
+    ],
+)
+def test_a_file_that_was_unmounted_hidden_or_moved_is_gone(lines):
+    found = read(f"FROM a\n{lines}", "Dockerfile")
+    assert not found.lines and "gone.txt is none of the project's files" in found.refusals[0].reason
 
 
 def test_a_dockerfile_is_built_where_its_files_are():

@@ -47,6 +47,10 @@ class Disk:
     def with_copy(self, path: str, source: "Disk", source_path: str) -> "Disk":
         return replace(self, entries=((path, _Copy(source, source_path)), *self.entries))
 
+    def with_mount(self, path: str, source: "Disk", source_path: str) -> "Disk":
+        """Unlike a copy, this hides all that was at the path."""
+        return self.with_file(path, None).with_copy(path, source, source_path)
+
     def merged(self, other: "Disk", origin: str) -> "Disk":
         """Gives the disk after a test that can't be decided, where each branch has led to one of the two."""
         shared = 0

@@ -181,17 +181,24 @@ class _Build:
                 self._state.steps.append(step)
 
     def _run(self, origin: str, instruction: Instruction) -> None:
-        state = self._state
+        state, before = self._state, self._state.disk
+        mounted = []
         for kind, value in instruction.flags:
             mount = dict(one.partition("=")[::2] for one in self._expanded(value).split(","))
             if kind == "mount" and mount.get("type", "bind") == "bind":
-                goal = mount.get("target") or mount.get("dst") or mount.get("destination", "")
+                goal = state.path(mount.get("target") or mount.get("dst") or mount.get("destination", ""))
                 source = posixpath.normpath("/" + (mount.get("source") or mount.get("src", "")).lstrip("/"))
-                disk = self._disk_of(origin, mount.get("from", ""))
-                state.disk = state.disk.with_copy(state.path(goal), disk, source)
+                state.disk = state.disk.with_mount(goal, self._disk_of(origin, mount.get("from", "")), source)
+                mounted.append(goal)
         if not state.disk.entries:
             # With nothing copied, a file can only be in the base image, which is then built from the project.
             state.disk = state.disk.with_copy(state.folder, self._context, "/")
+        self._run_command(origin, instruction)
+        # A mount lasts for one instruction, and takes what was written there with it.
+        for goal in mounted:
+            self._state.disk = self._state.disk.with_mount(goal, before, goal)
+
+    def _run_command(self, origin: str, instruction: Instruction) -> None:
         documents = instruction.documents
         if words := instruction.listed:
             Shell(self._flow, Source(origin)).apart(Call(origin, tuple(words)))

@@ -35,6 +35,7 @@ _ASKS = re.compile(
 _ONLY_READS = re.compile(
     r"(head|tail|wc|sort|cut|awk|tr|envsubst|\w+sum|pip[\d.]*|pip-audit|du|sed(?!.* -\w*-?i))( |$)"
 )
+_TARGET_FOLDER = re.compile(r"(?m)^(?:-[a-zA-Z]*t\n|--target-directory[=\n])(.+)")
 _UNAME = {(): "Linux", ("-s",): "Linux", ("-m",): "x86_64", ("-p",): "x86_64"}
 
 
@@ -194,19 +195,32 @@ def _changes_files(call: Call, state: State) -> bool:
     elif call.program == "touch":
         for path in paths:
             write_file(call.origin, path, "", state, append=True)
-    elif call.program in ("cp", "mv") and len(paths) > 1:
-        before, there = state.disk, state.disk.find(paths[-1])
-        is_into = len(paths) > 2 or call.operands[-1].endswith(("/", ".")) or paths[-1] == "/tmp"
-        is_into = is_into or (isinstance(there, Path) and os.path.isdir(there))
-        for word, path in zip(call.operands[:-1], paths, strict=False):
-            goal = posixpath.join(paths[-1], posixpath.basename(word.rstrip("/"))) if is_into else paths[-1]
-            goal = posixpath.normpath(goal)
-            if before.find(path) is None:
-                state.disk = state.disk.with_file(goal, Changed(call.origin))
-            state.disk = state.disk.with_copy(goal, before, path)
+    elif call.program in ("cp", "mv") and call.operands:
+        _copy_or_move(call, state)
     else:
         return False
     return True
+
+
+def _copy_or_move(call: Call, state: State) -> None:
+    before, sources = state.disk, call.operands
+    options = " ".join(word for word in call.arguments if word.startswith("-"))
+    named = _TARGET_FOLDER.search("\n".join(call.arguments))
+    target = named[1] if named else sources[-1]
+    sources = [word for word in sources if word != target] if named else sources[:-1]
+    there = before.find(state.path(target))
+    is_folder = state.path(target) == "/tmp" or (isinstance(there, Path) and os.path.isdir(there))
+    is_into = bool(named) or len(sources) > 1 or target.endswith(("/", ".")) or is_folder
+    for word in sources:
+        path = state.path(word)
+        goal = state.path(f"{target}/{posixpath.basename(word.rstrip('/'))}" if is_into else target)
+        if re.search(r"(^| )-[a-zA-Z]*n|--no-clobber", options) and before.find(goal) is not None:
+            continue
+        if call.program == "mv":
+            state.disk = state.disk.with_file(path, None)
+        if before.find(path) is None:
+            state.disk = state.disk.with_file(goal, Changed(call.origin))
+        state.disk = state.disk.with_copy(goal, before, path)
 
 
 def refuse_install(origin: str, text: str, program: str, state: State) -> None:

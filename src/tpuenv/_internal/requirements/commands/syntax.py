@@ -16,6 +16,7 @@ _ON_ONE_LINE = (
     *("command", "declaration_command", "unset_command", "variable_assignments"),
     *("redirected_statement", "file_redirect", "herestring_redirect"),
 )
+_CONTINUED_WORD = re.compile(rb"\\\n[^\s;&|<>)\\]")
 _MAX_REPAIRS = 20
 
 
@@ -66,26 +67,34 @@ def parse(text: str) -> Node:
     source = f"{text}\n".encode(errors="replace")
     for _ in range(_MAX_REPAIRS):
         root = _parser().parse(source).root_node
-        ends = sorted(_missed_ends(root, source))
-        if not ends:
+        repairs = sorted(_repairs(root, source), reverse=True)
+        if not repairs:
             _check(root)
             return root
-        source = b";".join(source[start:end] for start, end in pairwise([0, *ends, len(source)]))
+        repaired = bytearray(source)
+        for position, insertion in repairs:
+            repaired[position:position] = insertion
+        source = bytes(repaired)
     raise Unreadable(root)
 
 
-def _missed_ends(node: Node, source: bytes) -> Iterator[int]:
-    """Finds where the grammar runs a command on into the next line, as after `a | b | c` or `A=1 B=2`."""
+def _repairs(node: Node, source: bytes) -> Iterator[tuple[int, bytes]]:
+    """Gives what to insert where the grammar ends a command or a value elsewhere than the shell does."""
     waiting = [node]
     while waiting:
         node = waiting.pop()
+        if node.type == "variable_assignment" and _CONTINUED_WORD.match(source, node.end_byte):
+            # The grammar ends a value at a continued line. In quotes, that is an empty part of the value.
+            yield node.end_byte, b'"'
+            yield node.end_byte + 2, b'"'
         if node.start_point[0] == node.end_point[0] or node.type in _WITHIN_A_WORD:
             continue
         waiting += node.children
         parts = [child for child in node.children if child.type != "comment"]
+        # It runs a command on into the next line after `a | b | c` or `A=1 B=2`.
         for before, after in pairwise(parts) if node.type in _ON_ONE_LINE else ():
             if re.search(rb"(?<!\\)\n|#", source[before.end_byte : after.start_byte]):
-                yield before.end_byte
+                yield before.end_byte, b";"
 
 
 def _check(node: Node) -> None:
