@@ -13,6 +13,7 @@ nox.options.error_on_external_run = True
 
 INDEX_ONLY = {"TPUENV_INDEX_ONLY": "1"}
 OUTSIDE_FAILURE = 3
+LAST_RELEASE = "e21c3fb"
 
 
 def _build_session(target: str, name: str) -> None:
@@ -178,8 +179,10 @@ def bench(session: nox.Session) -> None:
     """Take the measurements of docs/benchmark.md. It needs root, and takes over an hour."""
     session.install("-e", ".[dev]")
     session.run("python", "-m", "ci.bench", *session.posargs, env=INDEX_ONLY)
-    for module in ("install", "certify", "running", "first_run", "disk_space", "pull"):
+    for module in ("install", "running", "disk_space", "pull"):
         session.run("python", "-m", f"ci.bench.{module}", env=INDEX_ONLY)
+    for module in ("certify", "first_run"):
+        session.run("python", "-m", f"ci.bench.{module}", LAST_RELEASE, "HEAD", env=INDEX_ONLY)
 
 
 @nox.session

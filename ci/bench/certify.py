@@ -1,30 +1,36 @@
-"""Times `tpuenv certify` on a built image."""
+"""Times `tpuenv certify` on a built image, in turns for each of the git revisions that are named."""
 
-import json
 import os
 import statistics
-import subprocess
+import sys
+from collections import defaultdict
 
-from ci.bench.measure import TARGET, TPUENV, timed, watched
+from ci.bench import measure
+from ci.bench.measure import TARGET, timed, watched
 from tpuenv._internal.cache.directory import Cache
-from tpuenv._internal.utils import parallel
 
 REPEATS = 3
 
 
 def main() -> None:
-    flags = [TARGET, "--engine=sandbox", "--no-tpu"]
+    commands, runs = {}, defaultdict(list)
     with Cache().scratch() as work:
         os.environ["TPUENV_HOME"] = f"{work}/home"
-        certify = [*TPUENV, "certify", *flags]
-        # The first run builds and unpacks, so it doesn't count.
-        timed(certify, cwd=work)
-        seconds, peaks = zip(*(watched(certify, work) for _ in range(REPEATS)), strict=True)
-        serial = [*TPUENV, "run", *flags, "--", "tpuenv-smoke", "--jobs=1", "--json"]
-        report = json.loads(subprocess.run(serial, cwd=work, capture_output=True, check=True).stdout)
-    print(f"Certifying takes {statistics.median(seconds):.1f} s, and at most {max(peaks) / 1e6:.0f} MB.")
-    total = sum(check["duration"] for check in report["checks"])
-    print(f"One at a time, the checks add up to {total:.1f} s. There are {parallel.cores()} cores.")
+        for number, revision in enumerate(sys.argv[1:] or ["HEAD"]):
+            clone = measure.clone(revision, work / str(number))
+            timed([clone / ".venv/bin/pip", "install", clone])
+            # Each has a cache of its own, so that neither touches the other's unpacked files.
+            tpuenv = ["env", f"TPUENV_CACHE={clone}-cache", f"{clone}/.venv/bin/tpuenv"]
+            commands[revision] = [*tpuenv, "certify", TARGET, "--engine=sandbox", "--no-tpu"]
+            # The first run builds and unpacks, so it doesn't count.
+            timed(commands[revision], cwd=work)
+        os.sync()
+        for _ in range(REPEATS):
+            for revision, command in commands.items():
+                runs[revision].append(watched(command, work))
+    for revision, found in runs.items():
+        seconds, peaks = zip(*found, strict=True)
+        print(f"{revision}: {statistics.median(seconds):.1f} s, and at most {max(peaks) / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def _members(path: Path, name: str) -> Iterator[tuple[str, IO[bytes] | None]]:
 def _one(python: Path, path: Path, name: str) -> None:
     hasher, sources = hashlib.sha256(), []
     for member, stream in _members(path, name):
-        if stream and member.endswith(".py"):
+        if stream and member.endswith(".py") and "/tests/" not in member:
             sources.append(stream.read())
             hasher.update(sources[-1])
         elif stream:

@@ -56,6 +56,13 @@ def watched(command: Sequence[str | Path], cwd: Path | None = None) -> tuple[flo
     return time.perf_counter() - start, peak
 
 
+def clone(revision: str, folder: Path) -> Path:
+    """Checks a revision of this repository out in a new folder, with an empty environment in `.venv`."""
+    timed(["git", "clone", ".", folder], ["git", "-C", folder, "checkout", revision])
+    timed([sys.executable, "-m", "venv", folder / ".venv"])
+    return folder
+
+
 def layers(name: str) -> dict[str, int]:
     image = reference.parse(name)
     manifest = msgspec.json.decode(Repository(image, Store().http).manifest(image.version) or b"")
