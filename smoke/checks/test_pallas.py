@@ -26,7 +26,8 @@ def kernels(spec: Spec) -> Iterator[Check]:
     release = tuple(map(int, re.findall(r"\d+", spec.packages["torch-xla"])[:2]))
     if release >= _FIRST_WITH_FLASH_ATTENTION:
         name = "one-libtpu:torch_xla" if has_two_libtpus(spec) else "pallas:torch_xla"
-        yield Check(name, needs=("import:jax", "topology:torch_xla"), framework="torch_xla", forks="jax")
+        # It must see libtpu's flags from before jax is imported, so it is no fork.
+        yield Check(name, needs=("import:jax", "topology:torch_xla"), framework="torch_xla")
 
 
 @planned_by(kernels)
