@@ -33,7 +33,7 @@ def v4(folder, engine, monkeypatch):
     """A v4-8, on which a shipped target is certified without being built."""
     tpu = machine.detect(record(folder / "root", "v4-8"))
     monkeypatch.setattr(machine, "detect", lambda *_: tpu)
-    monkeypatch.setattr(building, "build", lambda lock, store, no_tpu: image_of(lock, store))
+    monkeypatch.setattr(building, "build", lambda lock, store, **_: image_of(lock, store))
     monkeypatch.setattr(building, "variant", lambda *_, **__: Variant(no_tpu=False))
     engine.checks = [check(), check(level="hardware")]
     return engine
