@@ -1,6 +1,7 @@
 """A `setup.py` is never run, and a list in it is read whole or not at all."""
 
 import ast
+import warnings
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,7 @@ def test_a_list_is_what_python_gives_or_is_computed(changes):
         assert all(isinstance(x, Computed) or x == real["extras"][key] for key, x in ours["extras"].items())
 
 
+HERE = "here = os.path.abspath(os.path.dirname(__file__))\n"
 READ = "def lines(name):\n  '''Reads.'''\n  return [x for x in open(name, 'r') if not x.startswith('#')]\n"
 
 
@@ -82,7 +84,11 @@ READ = "def lines(name):\n  '''Reads.'''\n  return [x for x in open(name, 'r') i
     ("code", "is_read"),
     [
         (READ + "needs = lines('deps/base.txt')", True),
-        ("with open(os.path.join(here, 'deps', 'base.txt'), encoding='utf8') as f:\n  needs = list(f)", True),
+        (HERE + "with open(os.path.join(here, 'deps', 'base.txt'), 'r') as f:\n  needs = list(f)", True),
+        ("with open(os.path.join(anywhere(), 'deps', 'base.txt')) as f:\n  needs = list(f)", False),
+        ("at = Path('.')\nif x:\n  at = Path('deps')\nneeds = list(open(at / 'requirements.txt'))", False),
+        ("def lines(at=Path('deps')):\n  return list(open(at / 'base.txt'))\nneeds = lines()", True),
+        ("from pip.req import parse_requirements\nneeds = parse_requirements('deps/base.txt')", True),
         ("needs = (Path(__file__).parent / 'deps' / 'base.txt').read_text().splitlines()", True),
         (READ + "needs = lines('deps/base.txt') + ['idna']", False),
         (READ + "needs = lines('deps/base.txt')\nneeds.insert(0, 'idna')", False),
@@ -101,6 +107,53 @@ def test_a_computed_list_is_read_only_from_the_one_file_that_makes_it(code, is_r
     found = read({"setup.py": script, "deps/base.txt": "einops", "requirements.txt": "other"})
     assert applying(found.lines) == ["einops"] * is_read
     assert [one.text for one in found.refusals] == ["install_requires"] * (not is_read)
+
+
+FOLDERS = (
+    "Path(__file__).parent / 'deps'",
+    "Path(__file__).resolve().parent.joinpath('deps')",
+    "os.path.join(os.path.dirname(os.path.abspath(__file__)), 'deps')",
+    "os.getcwd() + '/deps'",
+    "'./deps'",
+)
+PATHS = ("os.path.join(at, %s)", "Path(at) / %s", "str(at) + '/' + %s", 'f"{at}/{%s}"', "Path(at, %s)")
+READERS = (
+    "needs = list(open({whole}))",
+    "with open('README.md') as f:\n  about = f.read()\nwith Path({whole}).open() as f:\n  needs = list(f)",
+    "def lines(name):\n  return Path({named}).read_text().split()\nneeds = lines('requirements.txt')",
+    "def lines(name):\n  name = {named}\n  return [*open(name)]\nneeds = lines(name='requirements.txt')",
+    "def lines(*parts):\n  return list(open(os.path.join(at, *parts)))\nneeds = lines('requirements.txt')",
+)
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("path", PATHS)
+def test_the_file_that_is_read_is_the_one_that_python_opens(reader, path):
+    code = reader.format(whole=path % "'requirements.txt'", named=path % "name")
+    for at in FOLDERS:
+        script = f"import os\nfrom pathlib import Path\nat = {at}\n{code}\nsetup(install_requires=needs)"
+        lists = {"deps/requirements.txt": "einops", "requirements.txt": "other", "README.md": "about"}
+        ours, real = read({"setup.py": script, **lists}, "setup.py"), {}
+        with warnings.catch_warnings():
+            # The scripts leave their files open, as real ones do.
+            warnings.simplefilter("ignore", ResourceWarning)
+            exec(script, {"setup": real.update, "__file__": "setup.py"})
+        assert applying(ours.lines) == real["install_requires"] == ["einops"]
+
+
+@pytest.mark.parametrize(
+    ("code", "lines"),
+    [
+        ("needs = ['six', ['idna', 'flax'], 'a\\nb']", ["six", "idna", "flax", "a", "b"]),
+        ("inner = ['idna']\nneeds = ['six', inner]\ninner.append('flax')", None),
+        ("needs = ['six']\nneeds += [needs]", None),
+        ("needs = ['six', 1]", None),
+        ("needs = True", None),
+    ],
+)
+def test_a_list_in_a_list_counts_as_its_items_and_other_values_are_refused(code, lines):
+    found = read({"setup.py": f"{code}\nsetup(install_requires=needs, extras_require=['tpu'])"})
+    assert (None if found.refusals else applying(found.lines)) == lines
 
 
 def test_arguments_in_a_dictionary_and_two_calls():

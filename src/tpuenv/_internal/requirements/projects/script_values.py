@@ -200,6 +200,8 @@ class Script:
             for key, one in value.items():
                 if _containers(one).keys() & self._changed.keys():
                     value[key] = Computed(ast.Constant(None), [one])
+        elif _containers(value).keys() & self._changed.keys():
+            return Computed(node, [value])
         return value
 
     def _value(self, node: ast.expr) -> Any:
