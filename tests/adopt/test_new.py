@@ -55,12 +55,13 @@ def test_the_parents_other_bounds_give_way(mirror):
 
 def test_every_line_that_cant_work_is_refused_at_once_with_the_nearest(mirror):
     packages.publish(mirror.root, packages.wheel("scipy", "1.5.0", tag="cp39-cp39-linux_x86_64"))
+    packages.publish(mirror.root, packages.wheel("scipy", "1.5.0", tag="cp310-cp310-win_amd64"))
     lines = ["flax", "scipy==1.5.0", "absent", "sympy==7", "requests @ git+https://x.test/r"]
     refusals = new(*lines, status=1)["refusals"]
     assert [(x["origin"], x["instead"]) for x in refusals] == [
         *(("r.txt:2", "scipy==1.12.0"), ("r.txt:3", ""), ("r.txt:4", "sympy==1.0"), ("r.txt:5", "requests")),
     ]
-    assert "--python could be 3.9" in refusals[0]["reason"] and not Path("images/t.toml").exists()
+    assert "--python could be 3.9." in refusals[0]["reason"] and not Path("images/t.toml").exists()
     assert "--from-index requests" in new(*lines, flags=["--nearest"], status=1)["error"]["message"]
     versions = new(*lines, flags=["--nearest", "--from-index=requests"])["versions"]
     assert (versions["scipy"], versions["requests"]) == ("1.12.0", "1.0")

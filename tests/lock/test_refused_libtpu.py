@@ -9,6 +9,7 @@ from fixtures.packages import PYTHON
 from fixtures.world import locked, read_lock, tpuenv, write_target
 
 from tpuenv._internal.lock import layers
+from tpuenv._internal.resolver import resolvers
 
 BOTH = ("jax[tpu]", "torch_xla[tpu]")
 REFUSALS = [{"libtpu": 403}, {"libtpu": 404}]
@@ -152,6 +153,18 @@ def test_new_moves_the_stack_and_says_what_is_unpinned(mirror):
     said = tpuenv("new", "mine", "--from", "t", "-r", "wanted.txt", f"--python={PYTHON}").err
     assert "mine-no-tpu" in said and "--fetch-runtimes" in said
     assert runtimes(read_lock("mine")) == [("jax", "0.0.17.1", False), ("torch_xla", "0.0.21", True)]
+
+
+def test_a_stack_with_an_unpinned_runtime_is_held_at_the_first_try(mirror, monkeypatch):
+    locked("jax[tpu]")
+    Path("wanted.txt").write_text("jax==0.6.2\n")
+    mirror.policy = {"libtpu": 403}
+    tpuenv("new", "mine", "--from", "t", "-r", "wanted.txt", f"--python={PYTHON}")
+    before, asked, uv = runtimes(read_lock("mine")), [], resolvers.uv
+    monkeypatch.setattr(resolvers, "uv", lambda *given: asked.extend(given[2]) or uv(*given))
+    tpuenv("add", "mine", "six")
+    assert runtimes(read_lock("mine")) == before == [("jax", "0.0.17.1", False)]
+    assert "jax==0.6.2" in asked and "libtpu==0.0.23" not in asked
 
 
 def test_the_rules_still_hold_for_a_refused_runtime(mirror):

@@ -26,7 +26,7 @@ from tpuenv._internal.index.origins import Origins
 from tpuenv._internal.model import markers
 from tpuenv._internal.model.manifest import Manifest, Pin, Wheel, site_packages
 from tpuenv._internal.network.downloads import WORKERS, Store
-from tpuenv._internal.network.index import wheel_metadata
+from tpuenv._internal.network.index import COMPILED, wheel_metadata
 from tpuenv._internal.network.settings import PYPI_FILES
 from tpuenv._internal.utils import logins, parallel, variables
 from tpuenv.errors import DeniedError, ResolutionError
@@ -100,7 +100,7 @@ class Catalogue:
         parallel.each(self.wheels, packages, WORKERS)
 
     def offered(self, package: str) -> dict[Version, list[DistributionPackage]]:
-        """Gives every file that was uploaded by the date, whichever platform it is for."""
+        """Gives each release that was uploaded by the date, whichever platform it is for, with its files."""
         if package in self._offered and package != LIBTPU:
             return self._offered[package]
         found: dict[Version, list[DistributionPackage]] = {}
@@ -116,7 +116,7 @@ class Catalogue:
         found: dict[Version, DistributionPackage] = {}
         for version, listed in self.offered(package).items():
             # A release with compiled wheels for other Pythons would be too hard to build.
-            is_compiled = any(re.search(r"-cp3.*linux", file.filename) for file in listed)
+            is_compiled = any(COMPILED.search(file.filename) for file in listed)
             if is_compiled or version in self.wheels(package):
                 continue
             for file in listed:

@@ -126,6 +126,9 @@ class Start:
         found = {name: x for lock in self.earlier for name, x in parse(lock.body).versions.items()}
         found |= {name: Version(x) for lock in self.earlier for name, x in lock.manifest.versions.items()}
         moving = {*self.options.upgrade_packages, "libtpu-nightly"}
+        if self.earlier and "libtpu" not in self.earlier[-1].manifest.versions:
+            # The target has left its parent's libtpu behind, so holding that would only contradict its jax.
+            moving.add("libtpu")
         for family in (JAX | {"libtpu"}, TORCH):
             if self.options.upgrade_packages & family:
                 moving |= family

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
+import re
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
@@ -21,7 +22,11 @@ if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
     from requests import Response
 
-_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
+COMPILED = re.compile(r"-cp3.*linux")
+"""This finds a wheel that is compiled for some Python on some Linux."""
+_FOREIGN = re.compile(r"[^-]+-(?P<version>[^-]+)-(?!.*([-.]any\.|(?<!musl)linux\w*_x86_64)).*\.whl")
+_JSON = "application/vnd.pypi.simple.v1+json"
+_ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
 
 
 def refuse_sign_in_page(url: str, answer: Response, listed: Sequence[DistributionPackage]) -> None:
@@ -36,21 +41,44 @@ def refuse_sign_in_page(url: str, answer: Response, listed: Sequence[Distributio
         )
 
 
+def _listed(project: str, answer: Response) -> list[DistributionPackage]:
+    # This import takes 0.2 s, which a build need not pay to learn that libtpu is refused.
+    from pypi_simple import ProjectPage
+
+    if not answer.headers.get("Content-Type", "").startswith(_JSON):
+        return ProjectPage.from_response(answer, project).packages
+    page = answer.json()
+    # Most files are wheels for other systems, and parsing them would take half of a lock's time.
+    # A page of another shape goes on as it is, so that the library refuses it.
+    with suppress(TypeError, LookupError):
+        page["files"] = list(_worth_parsing(page["files"]))
+    return ProjectPage.from_json_data(page, answer.url).packages
+
+
+def _worth_parsing(files: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Keeps enough of the wheels for other systems to show each release, and whether it is compiled."""
+    seen = set()
+    for file in files:
+        if wheel := _FOREIGN.fullmatch(file["filename"]):
+            kind = wheel["version"], bool(COMPILED.search(file["filename"]))
+            if kind in seen:
+                continue
+            seen.add(kind)
+        yield file
+
+
 class Index:
     def __init__(self, http: Http) -> None:
         self.http = http
         self._pages: dict[str, list[DistributionPackage]] = {}
 
     def files(self, project: str, service: Service | None = None) -> list[DistributionPackage]:
-        """Lists every file of a project. There are none if the index doesn't know it."""
+        """Lists a project's files, less most wheels for other systems. An unknown project has none."""
         service = service or self.http.settings.pypi
         if (url := f"{service.urls[0]}/{project}/") not in self._pages:
             try:
                 response = self.http.get(url, service, {"Accept": _ACCEPT})
-                # This import takes 0.2 s, which a build need not pay to learn that libtpu is refused.
-                from pypi_simple import ProjectPage
-
-                listed = ProjectPage.from_response(response, project).packages
+                listed = _listed(project, response)
                 refuse_sign_in_page(url, response, listed)
                 self._pages[url] = listed
             except NotFoundError:

@@ -60,7 +60,8 @@ def refusal(line: Line, catalogue: Catalogue, with_xla: bool) -> Refusal | None:
 
 def _pythons(filenames: Iterable[str]) -> list[str]:
     """Lists the Pythons that these wheels are compiled for, of those that a target can have."""
-    minors = {int(minor) for name in filenames for minor in re.findall(r"-cp3(\d+)-", name)}
+    for_linux = [name for name in filenames if re.search(r"(?<!musl)linux\w*_x86_64", name)]
+    minors = {int(minor) for name in for_linux for minor in re.findall(r"-cp3(\d+)-", name)}
     return [f"3.{minor}" for minor in sorted(minors) if minor >= 9]
 
 
