@@ -29,6 +29,13 @@ def built(name="t"):
     return image_files("image")
 
 
+def test_a_dependency_that_doesnt_build_is_shown_with_the_end_of_its_output(mirror):
+    code = "print(*range(30), sep='\\n', flush=True)\nraise ValueError('the cause')"
+    packages.publish(mirror.root, sources.packed("broken", "1.0", sources.eager_project("broken", code)))
+    packages.publish(mirror.root, packages.wheel("above", "1.0", ["broken"]))
+    assert "ValueError: the cause" in new("above", status=1)["error"]["message"]
+
+
 def test_the_parents_stack_and_layers_stay():
     assert new("flax", "jax")["stack_changes"] == [] and read_lock().versions["flax"] == "0.8.2"
     parent, child = (

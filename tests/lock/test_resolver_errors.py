@@ -25,6 +25,14 @@ def test_a_conflict_names_its_packages_and_gives_one_line(mirror):
     assert "six>=2" in error.reason and "\n" not in error.reason
 
 
+def test_the_message_has_one_heading_and_none_of_uvs_options(mirror):
+    packages.publish(mirror.root, packages.wheel("old", "1.0", tag="cp39-cp39-linux_x86_64"))
+    packages.publish(mirror.root, sources.sdist("old"))
+    message = refused("old").message
+    assert "old" in message and "no usable wheels" in message
+    assert "error:" not in message and "--no-build" not in message
+
+
 def test_a_package_that_no_index_has_is_named():
     assert "nowhere" in refused("six", "nowhere").packages
 

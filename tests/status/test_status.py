@@ -54,6 +54,7 @@ def test_the_variant_without_a_runtime_says_so():
 
 def test_a_file_that_is_no_certificate_is_refused():
     assert "not a tpuenv certificate" in tpuenv("status", "lockfiles/os.json", status=2).err
+    assert "With no path, it shows every target" in tpuenv("status", "t", status=2).err
 
 
 def test_the_readme_has_a_badge_for_each_shipped_target(shipped):

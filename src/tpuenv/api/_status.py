@@ -11,6 +11,7 @@ from tpuenv._internal.options.diagnostics import StatusOptions
 from tpuenv._internal.status import site
 from tpuenv._internal.status.standing import Changed, LockState, Row
 from tpuenv.api._call import Call, Result, takes
+from tpuenv.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,9 @@ def status(options: StatusOptions, call: Call) -> StatusResult:
     given = call.paths(options.certificates)
     paths: list[Path] = []
     for path in given:
+        if not path.exists():
+            hint = "`status` takes certificates, or folders of them. With no path, it shows every target."
+            raise InputError(f"There is no file or folder {path}.", hint)
         paths += path.rglob("*.json") if path.is_dir() else [path]
     found = site.collect(call.project, map(certificate.read, paths) if given else Records().stored())
     folder = None if options.output is None else call.path(options.output)

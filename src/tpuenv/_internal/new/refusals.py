@@ -129,7 +129,8 @@ def refuse_secrets(made: Target) -> None:
 def unresolved(error: ResolutionError, lines: Sequence[Line], nearest: bool) -> Unresolved:
     """Adds the user's own lines to the error, and suits its hint to `new`, which has no --force."""
     explanation = error.message.splitlines()
-    is_long = len(explanation) > _MAX_LINES and error.reason
+    # A failed build's reason only repeats its heading, and the cause is in its output.
+    is_long = len(explanation) > _MAX_LINES and error.reason.rstrip(".") not in explanation[0]
     message = f"{explanation[0]}\n{error.reason}" if is_long else "\n".join(explanation[: 2 * _MAX_LINES])
     if named := [f"{line.origin}: {public(line.text)[:100]}" for line in lines[:_MAX_LINES]]:
         message += f"\nThe lines that take part:{ui.indented(named)}"

@@ -64,7 +64,7 @@ class BisectOptions(InProject, WithCache):
 @dataclass(frozen=True)
 class StatusOptions(InProject):
     certificates: Annotated[
-        Paths, Option("files or folders; default: those stored here", metavar="PATH")
+        Paths, Option("certificates, or their folders; default: those stored here", metavar="PATH")
     ] = ()
     _: KW_ONLY
     output: Annotated[

@@ -23,8 +23,10 @@ _ABOUT_PYTHON = re.compile(
     r"Python (?:ABI|implementation|version) tag|requested Python version|no usable wheels|has no wheels"
     r"|doesn't build"
 )
-# This hint names the address of `local_index`, and an option that tpuenv doesn't have.
-_OTHER_INDEXES = re.compile(r"^ *hint: .*--index-strategy.*$", re.MULTILINE)
+# The heading repeats ours. The hints name options that tpuenv doesn't have, or the address of `local_index`.
+_NOT_FOR_USERS = re.compile(
+    r"^error: No solution found.*\n|^ *hint: .*(?:--index-strategy|--no-build).*$", re.MULTILINE
+)
 _WORD = re.compile(r"\w[\w.-]*\w|\w")
 _MAX_REASON = 600
 
@@ -61,10 +63,10 @@ def unsolvable(stderr: bytes) -> Unsolvable | None:
         return error
     if not _NO_ANSWER.search(said):
         return None
-    explanation = _OTHER_INDEXES.sub("", textwrap.dedent(output(stderr))).rstrip()
+    explanation = _NOT_FOR_USERS.sub("", textwrap.dedent(output(stderr))).rstrip()
     error = Unsolvable(explanation)
     error.packages = _names(_WORD.findall(explanation))
-    error.without_wheels = _names(_NO_WHEEL.findall(explanation))
+    error.without_wheels = _names(_NO_WHEEL.findall(said))
     error.needed = _names(_NEEDED.findall(" ".join(explanation.split())))
     error.unknown = _names(_NOT_FOUND.findall(" ".join(explanation.split())))
     error.reason = _last_steps(explanation)

@@ -187,7 +187,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Shows a bar over `total` bytes on a terminal, and in a log one line and then the heartbeat's."""
     output = stream()
     if not (output and output.isatty()):
-        say(f"{title} ({size(total)})")
+        say(f"{title} ({size(total)})" if total else title)
         heartbeat, done = _heartbeat.get(), 0
 
         def advance(more: int) -> None:
