@@ -1,6 +1,7 @@
 """Releases that have only an sdist are resolved, and their code runs nowhere but in the sandbox."""
 
 import itertools
+import shutil
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,27 @@ def test_a_release_whose_requirements_dont_fit_gives_way_and_each_is_built_once(
     assert tpuenv("lock", "t").err.count("Building old-") == 2
     assert {"old": "1.0", "sympy": "1.0"}.items() <= locked("user", "six==1.0").versions.items()
     assert "Building" not in tpuenv("lock", "t", "-P", "user").err
+
+
+def test_the_sdists_of_the_last_lock_are_found_in_one_round_and_give_way_if_they_must(mirror, monkeypatch):
+    for name in ("old", "older"):
+        packages.publish(mirror.root, sources.sdist(name, "1.0", requires="sympy"))
+    packages.publish(mirror.root, packages.wheel("user", "1.0", ["old", "older"]))
+    before = locked("user").versions
+    packages.publish(mirror.root, packages.wheel("old", "2.0"))
+    rounds, uv = [], resolvers.uv
+    monkeypatch.setattr(resolvers, "uv", lambda *given: rounds.append(given) or uv(*given))
+    assert locked("user", "six==1.0").versions == before | {"six": "1.0"} and len(rounds) == 1
+    assert locked("user", "old>1").versions == before | {"old": "2.0"}
+
+
+def test_a_kept_sdist_that_the_index_no_longer_has_isnt_taken(mirror):
+    packages.publish(mirror.root, sources.sdist("old", "1.0", requires="sympy"))
+    assert "sympy" in locked("old").versions
+    shutil.rmtree(mirror.root / "simple/old")
+    packages.publish(mirror.root, sources.sdist("old", "1.1"))
+    write_target("t", "old", "six")
+    assert "lacks the pinned old-1.0.tar.gz" in tpuenv("lock", "t", status=(1, 3)).err
 
 
 def test_only_so_many_releases_are_built(mirror, monkeypatch):

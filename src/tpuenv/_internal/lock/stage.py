@@ -94,7 +94,9 @@ def _choose_versions(start: Start) -> tuple[Resolution, list[str], list[newest.B
 def _resolver(start: Start) -> Resolver:
     target, catalogue = start.target, start.catalogue
     if start.options.resolver == "uv":
-        return UvWithSdists(start.sources, target)
+        # A kept sdist hides its package's other releases, which could hold an upgrade back.
+        kept = [] if start.options.upgrade_packages else start.sources.built_before()
+        return UvWithSdists(start.sources, target, kept)
     has_addresses = any(requirement.url for requirement in target.requirements)
     if catalogue.origins.others or target.pre or target.without or target.overrides or has_addresses:
         raise InputError("pip-tools locks only plain requirements on the main index.", "Drop --resolver.")

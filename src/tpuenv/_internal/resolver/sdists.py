@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from tpuenv._internal.index.wheels import Catalogue
+from tpuenv._internal.model.manifest import Wheel
 from tpuenv._internal.model.target import Target
 from tpuenv._internal.resolver import resolvers
 from tpuenv._internal.resolver.resolver_errors import Unsolvable
@@ -29,12 +30,43 @@ MAX_OLD_BUILDS = 2
 class UvWithSdists:
     """A `Resolver`. It remembers between its calls which sdists it has built, and what they require."""
 
-    def __init__(self, sources: Sources, target: Target) -> None:
+    def __init__(self, sources: Sources, target: Target, kept: Sequence[Wheel]) -> None:
+        """`kept` are wheels that an earlier lock built from sdists, and that should stay if they can."""
         self._sources, self._catalogue, self._target = sources, sources.catalogue, target
         self._metadata: dict[str, dict[Version, tuple[str, ...]]] = defaultdict(dict)
         self._as_source: set[str] = set()
+        self._kept = kept
 
     def __call__(
+        self, requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
+    ) -> Resolution:
+        found = None if self._as_source else self._with_kept(requirements, constraints, prefer)
+        return found or self._wheels_first(requirements, constraints, prefer)
+
+    def _with_kept(
+        self, requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
+    ) -> Resolution | None:
+        """Tries the kept releases alone, since finding each of them again would take a round of its own."""
+        kept = {one.name: one for one in self._kept if prefer.get(one.name) == Version(one.version)}
+        if not kept:
+            return None
+        stubs = {name: [Stub(one.version, False, self._sources.metadata(one))] for name, one in kept.items()}
+        try:
+            found = resolvers.uv(self._catalogue, requirements, constraints, prefer, self._target, stubs)
+        except Unsolvable as error:
+            if error.without_wheels or error.packages & kept.keys():
+                return None
+            raise
+        by_address = self._sources.pinned.keys()
+        if set(_unusable(found, self._catalogue, by_address)) - set(constraints):
+            return None
+        for name in (kept.keys() & found.versions.keys()) - by_address:
+            offered = self._catalogue.sdists(name).get(found.versions[name])
+            if not offered or offered.digests.get("sha256") != kept[name].download.sha256:
+                return None
+        return found
+
+    def _wheels_first(
         self, requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
     ) -> Resolution:
         catalogue, as_source = self._catalogue, set(self._as_source)

@@ -95,6 +95,13 @@ class Sources:
         if not self._store.has(wheel):
             # The earlier pin stays even if this build's bytes differ, since only its metadata is wanted.
             wheel = self._built(Source(archive=wheel.download))
+        return self.metadata(wheel)
+
+    def built_before(self) -> list[Wheel]:
+        """Lists the earlier pins that were built from an index's sdist, and are still in the cache."""
+        return [one for one in self._earlier if one.source and not one.asked and self._store.has(one)]
+
+    def metadata(self, wheel: Wheel) -> tuple[str, ...]:
         with zipfile.ZipFile(self._store.fetch(wheel)) as archive:
             metadata = BytesHeaderParser().parsebytes(wheel_metadata(archive))
         keys = ("Requires-Python", "Provides-Extra", "Requires-Dist")
