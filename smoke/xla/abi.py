@@ -101,7 +101,7 @@ TopologyDescription_Destroy
 TopologyDescription_PlatformName topology text text_size
 TopologyDescription_PlatformVersion topology text text_size
 TopologyDescription_GetDeviceDescriptions topology items count
-TopologyDescription_Serialize
+TopologyDescription_Serialize topology text text_size owner deleter
 TopologyDescription_Attributes topology items count
 Compile
 Executable_OutputElementTypes executable items count

@@ -96,6 +96,15 @@ def test_each_file_of_the_backends_wheel_is_in_the_image_or_is_named(project, mo
     assert tree() == before
 
 
+def test_an_ignored_licence_is_a_warning_and_no_failed_check(project, capsys):
+    layout = "lib app\nlegal app-1.0.dist-info/licenses"
+    write({"legal/LICENSE": "Free.", "layout": layout, ".dockerignore": "**/LICENSE"})
+    assert not in_use().left_out
+    assert "app is built without legal/LICENSE: it is in .dockerignore" in capsys.readouterr().err
+    write({"layout": "lib app\nlegal app/legal"})
+    assert list(in_use().left_out) == ["legal/LICENSE"]
+
+
 @given(FOLDERS, st.sets(NAMES), st.booleans())
 def test_an_editable_package_is_found_where_its_files_lie(layout, names, are_alike):
     def content(folder, name):

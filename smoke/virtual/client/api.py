@@ -39,7 +39,7 @@ _NOTHING_TO_DO = (
     "Plugin_Initialize",
 )
 # A framework does without these, so their lack is no finding.
-_OPTIONAL = ("TopologyDescription_Serialize", "Buffer_GetMemoryLayout")
+_OPTIONAL = ("Buffer_GetMemoryLayout",)
 _Function = CFUNCTYPE(c_void_p, c_void_p)
 
 

@@ -6,9 +6,13 @@ import sys
 import zlib
 from typing import Any
 
+from ...xla import protobuf
 from . import native
 from .native import objects
 from .tpu import Device, Tpu, serves
+
+#: The number of this field in XLA's PjRtTopologyDescriptionProto.
+_PLATFORM_VERSION = 3
 
 
 @serves("Plugin_Attributes")
@@ -52,6 +56,14 @@ def topology_attributes(tpu: Tpu, call: Any) -> None:
 @serves("TopologyDescription_Fingerprint")
 def topology_fingerprint(tpu: Tpu, call: Any) -> None:
     call.fingerprint = zlib.crc32(repr(tpu.stage.accelerator).encode())
+
+
+@serves("TopologyDescription_Serialize")
+def serialised_topology(tpu: Tpu, call: Any) -> None:
+    # jax only hashes this, and would log its lack for every program that it compiles.
+    message = protobuf.field(_PLATFORM_VERSION, repr(tpu.stage.accelerator))
+    call.text, call.text_size = native.text(message)
+    call.owner, call.deleter = 0, native.NOTHING
 
 
 @serves("Device_GetDescription")

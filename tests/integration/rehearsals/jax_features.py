@@ -148,6 +148,7 @@ def compilation_cache():
         first, second = (subprocess.run(command, capture_output=True, text=True) for _ in range(2))
     assert first.stdout == second.stdout == "6\n", second.stderr[-2000:]
     assert "cache hit" in second.stderr and "cache hit" not in first.stderr
+    assert "The virtual TPU lacks" not in first.stderr
 
 
 def ahead_of_time():

@@ -30,7 +30,8 @@ from tpuenv._internal.sdist.from_project import HISTORY, LINK, Copy, ProjectBuil
 from tpuenv._internal.utils import files, places, ui
 from tpuenv.errors import FaultError, ResolutionError
 
-_LITTER = re.compile(r"(.*/)?\..*|.*(~|\.(pyc|pyo|log|orig|bak|tmp))")
+# No program needs these members of a wheel: hidden files, leftovers, and the licences among its metadata.
+_UNNEEDED = re.compile(r"(.*/)?\..*|.*(~|\.(pyc|pyo|log|orig|bak|tmp))|[^/]+\.dist-info/.*")
 _ENTRY_POINTS = re.compile(r"[^/]+\.dist-info/entry_points\.txt")
 _UNLIKELY = {"test", "tests", "build", "examples", "docs"}
 
@@ -190,8 +191,8 @@ class Builder:
         lacking = [path for path, member in wanted.items() if path in hidden and member not in built.members]
         for why in dict.fromkeys(hidden[path] for path in lacking):
             paths = [path for path in lacking if hidden[path] == why]
-            ui.warn(f"{name} is built without {some(paths)}: each {why}")
-        of_wheel = [path for path in lacking if wanted[path] and not _LITTER.fullmatch(wanted[path])]
+            ui.warn(f"{name} is built without {some(paths)}: {'each' if paths[1:] else 'it'} {why}")
+        of_wheel = [path for path in lacking if wanted[path] and not _UNNEEDED.fullmatch(wanted[path])]
         serious = [path for path in of_wheel if not self._is_in_hidden_top_folder(path)]
         return {
             as_text(path): f"The backend of {name} puts {as_text(path)} into its wheel, but that file "
