@@ -41,6 +41,8 @@ def test_the_sdists_of_the_last_lock_are_found_in_one_round_and_give_way_if_they
     rounds, uv = [], resolvers.uv
     monkeypatch.setattr(resolvers, "uv", lambda *given: rounds.append(given) or uv(*given))
     assert locked("user", "six==1.0").versions == before | {"six": "1.0"} and len(rounds) == 1
+    tpuenv("cache", "prune", "--all")
+    assert locked("user").versions.items() >= {"old": "1.0", "sympy": "1.0"}.items()
     assert locked("user", "old>1").versions == before | {"old": "2.0"}
 
 

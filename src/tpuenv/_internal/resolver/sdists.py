@@ -35,7 +35,7 @@ class UvWithSdists:
         self._sources, self._catalogue, self._target = sources, sources.catalogue, target
         self._metadata: dict[str, dict[Version, tuple[str, ...]]] = defaultdict(dict)
         self._as_source: set[str] = set()
-        self._kept = kept
+        self._kept, self._store = kept, sources.catalogue.store
 
     def __call__(
         self, requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
@@ -48,23 +48,29 @@ class UvWithSdists:
     ) -> Resolution | None:
         """Tries the kept releases alone, since finding each of them again would take a round of its own."""
         kept = {one.name: one for one in self._kept if prefer.get(one.name) == Version(one.version)}
-        if not kept:
-            return None
-        stubs = {name: [Stub(one.version, False, self._sources.metadata(one))] for name, one in kept.items()}
-        try:
-            found = resolvers.uv(self._catalogue, requirements, constraints, prefer, self._target, stubs)
-        except Unsolvable as error:
-            if error.without_wheels or error.packages & kept.keys():
-                return None
-            raise
+        known = {name: self._sources.metadata(one) for name, one in kept.items() if self._store.has(one)}
         by_address = self._sources.pinned.keys()
-        if set(_unusable(found, self._catalogue, by_address)) - set(constraints):
-            return None
-        for name in (kept.keys() & found.versions.keys()) - by_address:
-            offered = self._catalogue.sdists(name).get(found.versions[name])
-            if not offered or offered.digests.get("sha256") != kept[name].download.sha256:
+        while kept:
+            stubs = {name: [Stub(one.version, False, known.get(name, ()))] for name, one in kept.items()}
+            try:
+                found = resolvers.uv(self._catalogue, requirements, constraints, prefer, self._target, stubs)
+            except Unsolvable as error:
+                if error.without_wheels or error.packages & kept.keys():
+                    return None
+                raise
+            chosen = (kept.keys() & found.versions.keys()) - by_address
+            unusable = set(_unusable(found, self._catalogue, by_address)) - set(constraints)
+            if unusable or not all(self._is_offered(kept[name]) for name in chosen):
                 return None
-        return found
+            if chosen <= known.keys():
+                return found
+            for name in sorted(chosen - known.keys()):
+                known[name] = self._sources.requirements_of(name, found.versions[name])
+        return None
+
+    def _is_offered(self, wheel: Wheel) -> bool:
+        sdist = self._catalogue.sdists(wheel.name).get(Version(wheel.version))
+        return sdist is not None and sdist.digests.get("sha256") in (None, wheel.download.sha256)
 
     def _wheels_first(
         self, requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]

@@ -98,8 +98,8 @@ class Sources:
         return self.metadata(wheel)
 
     def built_before(self) -> list[Wheel]:
-        """Lists the earlier pins that were built from an index's sdist, and are still in the cache."""
-        return [one for one in self._earlier if one.source and not one.asked and self._store.has(one)]
+        """Lists the earlier pins that were built from an index's sdist."""
+        return [one for one in self._earlier if one.source and not one.asked]
 
     def metadata(self, wheel: Wheel) -> tuple[str, ...]:
         with zipfile.ZipFile(self._store.fetch(wheel)) as archive:
