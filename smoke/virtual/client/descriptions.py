@@ -61,9 +61,7 @@ def topology_fingerprint(tpu: Tpu, call: Any) -> None:
 @serves("TopologyDescription_Serialize")
 def serialised_topology(tpu: Tpu, call: Any) -> None:
     # jax only hashes this, and would log its lack for every program that it compiles.
-    message = protobuf.field(_PLATFORM_VERSION, repr(tpu.stage.accelerator))
-    call.text, call.text_size = native.text(message)
-    call.owner, call.deleter = 0, native.NOTHING
+    native.answer_with_bytes(call, protobuf.field(_PLATFORM_VERSION, repr(tpu.stage.accelerator)))
 
 
 @serves("Device_GetDescription")

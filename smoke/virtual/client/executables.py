@@ -158,11 +158,6 @@ def _compiled(call: Any) -> Compiled:
     return loaded.compiled
 
 
-def _answer_with_bytes(call: Any, data: bytes) -> None:
-    call.text, call.text_size = native.text(data)
-    call.owner, call.deleter = 0, native.NOTHING
-
-
 def _answer_with_memory_kinds(call: Any, ports: Iterable[Port]) -> None:
     kinds = [native.text("pinned_host" if port.on_host else "device") for port in ports]
     call.count = len(kinds)
@@ -189,7 +184,7 @@ def logical_ids(tpu: Tpu, call: Any) -> None:
 
 @serves("LoadedExecutable_GetDeviceAssignment")
 def assignment(tpu: Tpu, call: Any) -> None:
-    _answer_with_bytes(call, _compiled(call).options.raw_assignment)
+    native.answer_with_bytes(call, _compiled(call).options.raw_assignment)
 
 
 @serves("LoadedExecutable_Delete")
@@ -283,9 +278,9 @@ def optimised(tpu: Tpu, call: Any) -> None:
 
 @serves("Executable_Serialize")
 def serialise(tpu: Tpu, call: Any) -> None:
-    _answer_with_bytes(call, _STORED + pickle.dumps(tuple(_compiled(call).source)))
+    native.answer_with_bytes(call, _STORED + pickle.dumps(tuple(_compiled(call).source)))
 
 
 @serves("Executable_GetCompileOptions")
 def compile_options(tpu: Tpu, call: Any) -> None:
-    _answer_with_bytes(call, _compiled(call).source.options)
+    native.answer_with_bytes(call, _compiled(call).source.options)

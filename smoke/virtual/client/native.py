@@ -68,6 +68,12 @@ def text(value: str | bytes) -> tuple[int, int]:
     return ctypes.addressof(forever(ctypes.create_string_buffer(data))), len(data)
 
 
+def answer_with_bytes(call: Any, data: bytes) -> None:
+    """Answers a call whose result has an owner to free it. Ours is constant, so nothing is freed."""
+    call.text, call.text_size = text(data)
+    call.owner, call.deleter = 0, NOTHING
+
+
 def named_values(values: Mapping[str, int | float | tuple[int, ...]]) -> tuple[int, int]:
     """The address and the length of a constant array of PJRT_NamedValue."""
     items = []

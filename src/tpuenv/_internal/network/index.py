@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
 COMPILED = re.compile(r"-cp3.*linux")
 """This finds a wheel that is compiled for some Python on some Linux."""
-_FOREIGN = re.compile(r"[^-]+-(?P<version>[^-]+)-(?!.*([-.]any\.|(?<!musl)linux\w*_x86_64)).*\.whl")
-"""This matches a wheel that is neither for any system nor for x86-64 Linux with glibc."""
+OUR_LINUX = re.compile(r"(?<!musl)linux\w*_x86_64")
+"""This finds a wheel for x86-64 Linux with glibc."""
+_FOREIGN = re.compile(rf"[^-]+-(?P<version>[^-]+)-(?!.*([-.]any\.|{OUR_LINUX.pattern})).*\.whl")
+"""This matches a wheel that is neither for that nor for any system."""
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
 

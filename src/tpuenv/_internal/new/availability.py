@@ -14,6 +14,7 @@ from tpuenv._internal.index.extra_indexes import may_do_without
 from tpuenv._internal.index.wheels import Catalogue
 from tpuenv._internal.model.manifest import Manifest, filename
 from tpuenv._internal.model.target import Target, with_extras
+from tpuenv._internal.network.index import OUR_LINUX
 from tpuenv._internal.requirements.declared import UNNAMED, Line, Refusal
 from tpuenv._internal.utils import logins, variables
 from tpuenv.errors import OutsideError, TpuenvError
@@ -60,7 +61,7 @@ def refusal(line: Line, catalogue: Catalogue, with_xla: bool) -> Refusal | None:
 
 def _pythons(filenames: Iterable[str]) -> list[str]:
     """Lists the Pythons that these wheels are compiled for, of those that a target can have."""
-    for_linux = [name for name in filenames if re.search(r"(?<!musl)linux\w*_x86_64", name)]
+    for_linux = [name for name in filenames if OUR_LINUX.search(name)]
     minors = {int(minor) for name in for_linux for minor in re.findall(r"-cp3(\d+)-", name)}
     return [f"3.{minor}" for minor in sorted(minors) if minor >= 9]
 

@@ -35,7 +35,8 @@ class UvWithSdists:
         self._sources, self._catalogue, self._target = sources, sources.catalogue, target
         self._metadata: dict[str, dict[Version, tuple[str, ...]]] = defaultdict(dict)
         self._as_source: set[str] = set()
-        self._kept, self._store = kept, sources.catalogue.store
+        self._kept = kept
+        self._kept_metadata: dict[str, tuple[str, ...]] = {}
 
     def __call__(
         self, requirements: Sequence[str], constraints: Sequence[str], prefer: Mapping[str, Version]
@@ -48,7 +49,10 @@ class UvWithSdists:
     ) -> Resolution | None:
         """Tries the kept releases alone, since finding each of them again would take a round of its own."""
         kept = {one.name: one for one in self._kept if prefer.get(one.name) == Version(one.version)}
-        known = {name: self._sources.metadata(one) for name, one in kept.items() if self._store.has(one)}
+        known = self._kept_metadata
+        for name, wheel in kept.items():
+            if name not in known and self._catalogue.store.has(wheel):
+                known[name] = self._sources.metadata(wheel)
         by_address = self._sources.pinned.keys()
         while kept:
             stubs = {name: [Stub(one.version, False, known.get(name, ()))] for name, one in kept.items()}

@@ -21,26 +21,26 @@ class _Unknown(Exception):
 
 def opened(script: Sequence[ast.AST], wanted: Sequence[ast.AST], folder: Path) -> set[str]:
     """Gives the files that the `wanted` parts of the script open, or none if one of them isn't certain."""
-    paths = _Paths(script, os.path.abspath(folder))
+    variables = {"__file__": [os.path.abspath(folder / "setup.py")]}
+    paths = _Paths(script, os.path.abspath(folder), variables)
     try:
-        return set(paths.opened_by(script, wanted, {"__file__": [os.path.abspath(folder / "setup.py")]}))
+        return set(paths.opened_by(script, wanted, variables))
     except _Unknown:
         return set()
 
 
 class _Paths:
-    def __init__(self, script: Sequence[ast.AST], folder: str) -> None:
+    def __init__(self, script: Sequence[ast.AST], folder: str, outside: _Known) -> None:
+        """`outside` has the script's own variables, which a function sees as they are when it is called."""
         self._folder = folder
         self._functions = {x.name: x for x in script if isinstance(x, ast.FunctionDef)}
         nodes = [node for statement in script for node in ast.walk(statement)]
         self._global = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
         self._entered: list[str] = []
-        self._outside: _Known = {}
+        self._outside = outside
         self._calls = 0
 
     def opened_by(self, block: Sequence[ast.AST], wanted: Sequence[ast.AST], known: _Known) -> Iterator[str]:
-        if not self._entered:
-            self._outside = known
         for statement in block:
             before = dict(known)
             for name in bound(statement) if not isinstance(statement, ast.FunctionDef) else ():
